@@ -1,0 +1,139 @@
+"""From YAML text and `key.path=value` overrides to a checked config."""
+
+import copy
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import ValidationError
+
+from minidp.config.schema import ALTERNATIVES, Config
+from minidp.config.section import Section
+from minidp.errors import InputError
+from minidp.files import PathLike
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 20
+MAX_ALIASES = 100
+
+S = TypeVar("S", bound=Section)
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML 1.2's scalars, so that `1e-3` is a number and `No` an element; no repeated keys."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+    depth = 0
+    aliases = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        self.aliases += self.check_event(yaml.AliasEvent)
+        self.depth += 1
+        if self.depth > MAX_DEPTH or self.aliases > MAX_ALIASES:
+            raise yaml.YAMLError(f"over {MAX_DEPTH} levels deep or over {MAX_ALIASES} aliases")
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise yaml.YAMLError(f"the key on line {key.start_mark.line + 1} is not a word")
+            if key.value in seen:
+                line = key.start_mark.line + 1
+                raise yaml.YAMLError(f"the key '{key.value}' is repeated on line {line}; keep one")
+            seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+for _tag, _pattern in {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9][0-9_]{0,30})",
+    "float": r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
+
+
+def _parse(text: str | bytes, source: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except (yaml.YAMLError, ValueError) as error:
+        problem = str(error)
+        if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+            problem = f"line {error.problem_mark.line + 1}: {error.problem}"
+        if isinstance(error, yaml.reader.ReaderError):
+            problem = "it is not UTF-8 text; save it as UTF-8"
+        cure = " Indent with spaces, not tabs." if r"'\t'" in problem else ""
+        raise InputError(f"{source}: not valid YAML: {problem}.{cure}") from error
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path}: over the 1 MB limit for a config. Is it a data file?")
+    settings = _parse(content, str(path))
+    if not isinstance(settings, dict | None):
+        raise InputError(f"{path}: not a config. The smallest is 'data: {{train: FILE}}'.")
+    return settings or {}
+
+
+def apply_overrides(settings: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
+    """Set each `key.path=value` in `settings`."""
+    for override in overrides:
+        path, equals, text = override.partition("=")
+        if not equals:
+            raise InputError(f"'{override}' is no override. Write it like training.steps=100.")
+        *parents, key = path.split(".")
+        section = settings
+        for parent in parents:
+            if section.get(parent) is None:
+                section[parent] = {}
+            section = section[parent]
+            if not isinstance(section, dict):
+                raise InputError(f"{override}: '{parent}' has no keys under it. Set it whole.")
+        value = _parse(text, override)
+        # training.steps=100 replaces the file's training.minutes, and so on.
+        for group in ALTERNATIVES:
+            if parents == ["training"] and key in group and value is not None:
+                section.update(dict.fromkeys(group))
+        section[key] = value
+    return settings
+
+
+def validate(schema: type[S], settings: Any, source: str) -> S:
+    """Check `settings` against `schema`, naming `source` and the key in the error."""
+    try:
+        return schema.model_validate(settings)
+    except ValidationError as error:
+        first = error.errors(include_url=False)[0]
+        key = ".".join(str(part) for part in first["loc"])
+        problem = first["msg"].removeprefix("Value error, ")
+        if first["type"] == "missing":
+            key = "data.train" if key == "data" else key
+            problem = "this key is required. Add it."
+        elif first["type"] == "model_type":
+            problem = "expected keys and values under it."
+        elif first["type"] != "value_error" and not isinstance(first["input"], dict | list):
+            problem += f", not {str(first['input'])[:60]!r}."
+        raise InputError(": ".join(filter(None, [source, key, problem]))) from None
+
+
+def load_config(
+    source: PathLike | Mapping[str, Any] | Config, overrides: Iterable[str] = ()
+) -> Config:
+    """A checked config from a YAML file, a mapping or a config, with overrides applied."""
+    if isinstance(source, Config):
+        settings, name = source.model_dump(exclude_unset=True), "config"
+    elif isinstance(source, Mapping):
+        settings, name = copy.deepcopy(dict(source)), "config"
+    else:
+        settings, name = _read(Path(source)), str(source)
+    return validate(Config, apply_overrides(settings, overrides), name)

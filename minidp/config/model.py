@@ -1,0 +1,142 @@
+"""The `model` section, and the complete architecture that a model file stores."""
+
+import re
+from typing import Annotated, Literal
+
+from ase.data import chemical_symbols
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
+
+from minidp.config.section import Section
+
+
+def _activation(name: str) -> str:
+    if not re.fullmatch(r"silu|tanh|silut(:\d{1,3}(\.\d*)?)?", name):
+        raise ValueError(f"'{name}' is no activation. Use silu, tanh, silut or silut:THRESHOLD.")
+    return name
+
+
+def _elements(symbols: list[str]) -> list[str]:
+    for index, symbol in enumerate(symbols):
+        if symbol not in chemical_symbols[1:]:
+            raise ValueError(f"'{symbol}' is no element. Use symbols such as H or Si.")
+        if symbol in symbols[:index]:
+            raise ValueError(f"'{symbol}' is listed twice. Remove one.")
+    return symbols
+
+
+Activation = Annotated[str, AfterValidator(_activation)]
+Elements = Annotated[list[str], Field(min_length=1), AfterValidator(_elements)]
+Width = Annotated[int, Field(ge=1, le=4096)]
+Radius = Annotated[float, Field(gt=0, le=30)]
+Start = Annotated[float, Field(ge=0)]
+
+
+class _Network(Section):
+    """The settings that never depend on the data."""
+
+    precision: Literal["float32", "float64"] = "float32"
+    """Of the network. Energies, and sums over atoms, are always float64."""
+    layers: Annotated[int, Field(ge=1, le=64)] = 3
+    """Message-passing layers."""
+    node_dim: Width = 64
+    """Features of an atom."""
+    edge_dim: Width = 32
+    """Features of an edge."""
+    angle_dim: Width = 16
+    """Features of an angle."""
+    axis_dim: Width = 4
+    """Features that serve as axes in the rotation-invariant products."""
+    activation: Activation = "silu"
+    """`silu`, `tanh`, or `silut:T`, which is SiLU with a bounded tail above T."""
+    switch: Literal["polynomial", "exponential"] = "polynomial"
+    """How a neighbour fades out. Only the polynomial is exactly zero at the cutoff."""
+    radial_basis: Literal["bessel", "distance", "inverse"] = "bessel"
+    """What an edge starts from. The last two are DeePMD-kit's, with one function each."""
+    radial_size: Annotated[int, Field(ge=1, le=64)] = 16
+    """Bessel functions."""
+    angle_basis: Literal["chebyshev", "cosine"] = "chebyshev"
+    """What an angle starts from. `cosine` is DeePMD-kit's, with one function."""
+    angle_size: Annotated[int, Field(ge=1, le=64)] = 8
+    """Chebyshev polynomials."""
+    direction: Literal["unit", "inverse"] = "unit"
+    """An edge's direction as a unit vector, or scaled by 1/r as in DeePMD-kit."""
+    fitting_dims: Annotated[list[Width], Field(max_length=16)] = [64, 64]
+    """Hidden widths of the net that turns an atom's features into its energy."""
+    fitting_activation: Activation = "silu"
+    """The fitting net's activation."""
+    fitting_gates: bool = False
+    """Scale each fitting layer after the first by a learnt vector."""
+    residual_init: PositiveFloat = 0.3
+    """The scale of each layer's updates at the start of training."""
+    max_edges: PositiveInt | None = None
+    """Keep only an atom's nearest edges. For imported models: a cap makes the energy jump."""
+    max_angle_edges: PositiveInt | None = None
+    """The same, for the edges that form angles."""
+    smooth_edge_update: bool = True
+    """False, for imported models, makes the energy jump at the angle cutoff."""
+
+
+class ModelConfig(_Network):
+    """What is computed. A key left at null follows from the training data."""
+
+    elements: Elements | None = None
+    """The elements that the model knows. Default: those in the data."""
+    cutoff: Radius | None = None
+    """The longest edge, in Å. Default: 5."""
+    angle_cutoff: Radius | None = None
+    """The longest edge that forms angles, in Å. Default: 0.75 of `cutoff`."""
+    switch_start: Start | None = None
+    """Where edges start to fade, in Å. Default: 0.5 of `cutoff` (0.88 if exponential)."""
+    angle_switch_start: Start | None = None
+    """The same for angles, from `angle_cutoff`."""
+    angle_node_dim: Width | None = None
+    """How many of an atom's features its angles read. Default: `angle_dim`."""
+    angle_edge_dim: Width | None = None
+    """How many of an edge's features its angles read. Default: `angle_dim`."""
+    edge_norm: PositiveFloat | None = None
+    """Divides sums over edges. Default: the mean edges of an atom."""
+    angle_norm: PositiveFloat | None = None
+    """Its root divides sums over angles. Default: the mean edges within `angle_cutoff`."""
+    energy_scale: PositiveFloat | None = None
+    """Multiplies the network's output, in eV. Default: the RMS force times 1 Å."""
+
+
+class Architecture(_Network):
+    """A `ModelConfig` with nothing left open."""
+
+    elements: Elements
+    cutoff: Radius
+    angle_cutoff: Radius
+    switch_start: Start
+    angle_switch_start: Start
+    angle_node_dim: Width
+    angle_edge_dim: Width
+    edge_norm: PositiveFloat
+    angle_norm: PositiveFloat
+    energy_scale: PositiveFloat
+
+    @property
+    def radial_functions(self) -> int:
+        return self.radial_size if self.radial_basis == "bessel" else 1
+
+    @property
+    def angle_functions(self) -> int:
+        return self.angle_size if self.angle_basis == "chebyshev" else 1
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Architecture":
+        for small, large in [
+            ("angle_cutoff", "cutoff"),
+            ("axis_dim", "edge_dim"),
+            ("axis_dim", "node_dim"),
+            ("angle_node_dim", "node_dim"),
+            ("angle_edge_dim", "edge_dim"),
+        ]:
+            if getattr(self, small) > getattr(self, large):
+                raise ValueError(f"{small} must be at most {large} ({getattr(self, large)}).")
+        for start, end in [("switch_start", "cutoff"), ("angle_switch_start", "angle_cutoff")]:
+            if getattr(self, start) >= getattr(self, end):
+                raise ValueError(f"{start} must be below {end} ({getattr(self, end)}).")
+            if self.switch == "exponential" and getattr(self, start) < getattr(self, end) / 2:
+                raise ValueError(f"with the exponential switch, {start} must be over half {end}.")
+        return self

@@ -1,0 +1,9 @@
+"""The errors that a user can cure."""
+
+
+class InputError(ValueError):
+    """A mistake in a file, a structure or a setting. The message names it and the cure."""
+
+
+class TooLargeError(InputError, MemoryError):
+    """A calculation that would not fit in memory."""

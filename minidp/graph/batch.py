@@ -1,0 +1,83 @@
+"""The graph of a batch of frames."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minidp.graph.neighbors import Neighbors
+
+
+def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _offsets(counts: Sequence[int] | np.ndarray) -> np.ndarray:
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Frames of any size and composition as one disconnected graph, on the host.
+
+    Owners are stored as offsets, so they are sorted by construction. An atom's edges are one
+    slice, shortest first. Its angles are all ordered pairs of its close edges: a square tile.
+    """
+
+    types: Tensor  # (atoms,) rows of the element table
+    atom_offsets: Tensor  # (frames + 1,) where each frame's atoms start
+    edge_offsets: Tensor  # (atoms + 1,) where each atom's edges start
+    close_counts: Tensor  # (atoms,) how many of an atom's edges form angles
+    neighbors: Tensor  # (edges,)
+    vectors: Tensor  # (edges, 3) float64
+
+    @classmethod
+    def join(cls, types: Sequence[np.ndarray], frames: Sequence[Neighbors]) -> "Graph":
+        starts = _offsets([len(frame.counts) for frame in frames])
+        neighbors = [
+            frame.indices + start if start else frame.indices
+            for frame, start in zip(frames, starts, strict=False)
+        ]
+        arrays = (
+            _joined(types),
+            starts,
+            _offsets(_joined([frame.counts for frame in frames])),
+            _joined([frame.close_counts for frame in frames]),
+            _joined(neighbors),
+            _joined([frame.vectors for frame in frames]),
+        )
+        return cls(*map(torch.from_numpy, arrays))
+
+    @property
+    def frame_count(self) -> int:
+        return self.atom_offsets.shape[0] - 1
+
+    @property
+    def atom_count(self) -> int:
+        return self.types.shape[0]
+
+    @property
+    def edge_count(self) -> int:
+        return self.neighbors.shape[0]
+
+    # Sizes come from the host's arrays, so that no device ever has to be asked for one.
+
+    @property
+    def close_count(self) -> int:
+        return int(self.close_counts.numpy().sum())
+
+    @property
+    def angle_count(self) -> int:
+        return int(np.square(self.close_counts.numpy()).sum())
+
+    @property
+    def most_edges(self) -> int:
+        return int(np.diff(self.edge_offsets.numpy()).max())
+
+    @property
+    def most_close(self) -> int:
+        return int(self.close_counts.numpy().max())

@@ -1,0 +1,156 @@
+"""Neighbour search, and the checks that keep a broken geometry from reaching the network."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from ase.geometry import minkowski_reduce
+from vesin import NeighborList
+
+from minidp.graph.structure import Structure
+from minidp.memory import require_memory
+
+MAX_NEIGHBORS = 2000
+MAX_COORDINATE = 1e8  # Å; float64 still resolves 1e-8 Å there
+MIN_DISTANCE = 0.01  # Å; closer atoms are at one place
+MIN_SPACING = 0.4  # Å; no lattice vector, and no typical bond, is shorter
+_BYTES_PER_EDGE = 160  # while searching and sorting
+_UNITS = "Check the cell, and that lengths are in Å, not nm."
+
+
+class Reach(Protocol):
+    """Which neighbours a model sees."""
+
+    @property
+    def cutoff(self) -> float: ...
+    @property
+    def angle_cutoff(self) -> float: ...
+    @property
+    def max_edges(self) -> int | None: ...
+    @property
+    def max_angle_edges(self) -> int | None: ...
+
+
+@dataclass(frozen=True)
+class Neighbors:
+    """One structure's edges, sorted by owner and then by length."""
+
+    counts: np.ndarray  # (atoms,) edges of each atom
+    close_counts: np.ndarray  # (atoms,) how many of them, the first ones, form angles
+    indices: np.ndarray  # (edges,) the atom at the far end
+    vectors: np.ndarray  # (edges, 3) from the owner to that atom's image
+
+    @property
+    def nbytes(self) -> int:
+        return 2 * self.counts.nbytes + self.indices.nbytes + self.vectors.nbytes
+
+
+def _check_finite(structure: Structure) -> None:
+    if not len(structure):
+        raise structure.error("there are no atoms. Remove the frame.")
+    sound = np.abs(structure.positions) < MAX_COORDINATE
+    if not sound.all():
+        atom = int(np.argmin(sound.all(axis=1)))
+        raise structure.error(
+            f"atom {atom} is at {structure.positions[atom].tolist()}. Give it a finite position "
+            f"within {MAX_COORDINATE:g} Å of the origin."
+        )
+    if not (np.abs(structure.cell) < MAX_COORDINATE).all():
+        raise structure.error(f"the cell is {structure.cell.tolist()}. Give a finite cell.")
+
+
+def _compact_lattice(structure: Structure) -> np.ndarray:
+    """The periodic vectors, as short as they can be: a skewed cell would need many images."""
+    pbc = structure.pbc
+    lattice = structure.cell[pbc]
+    lengths = np.linalg.norm(lattice, axis=1)
+    if not lengths.all():
+        raise structure.error(
+            "it is periodic along a direction with no cell vector. Give a cell, or turn pbc off."
+        )
+    squareness = np.prod(np.linalg.svd(lattice / lengths[:, None], compute_uv=False))
+    if 1e-7 < squareness < 0.5:
+        lattice = np.array(minkowski_reduce(structure.cell * pbc[:, None], pbc)[0])[pbc]
+    if squareness <= 1e-7 or np.linalg.norm(lattice, axis=1).min() < MIN_SPACING:
+        raise structure.error(
+            f"the cell is nearly flat or tiny: it repeats within {MIN_SPACING} Å. {_UNITS}"
+        )
+    return lattice
+
+
+def _search_box(structure: Structure, cutoff: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Positions inside a box, the box, and its periodic rows: the same edges, found fastest."""
+    periodic = int(structure.pbc.sum())
+    box = np.eye(3)
+    if periodic:
+        # Open directions get axes normal to the lattice; the user's vectors there play no part.
+        lattice = _compact_lattice(structure)
+        box = np.vstack([lattice, np.linalg.svd(lattice)[2][periodic:]])
+    fractions = structure.positions @ np.linalg.inv(box)
+    shifts = np.floor(fractions)
+    shifts[:, periodic:] = fractions[:, periodic:].min(axis=0)
+    positions = structure.positions - shifts @ box
+    box[periodic:] *= (fractions - shifts)[:, periodic:].max(axis=0)[:, None] + cutoff
+    return positions, box, np.arange(3) < periodic
+
+
+def _check_density(
+    structure: Structure, positions: np.ndarray, box: np.ndarray, cutoff: float
+) -> None:
+    """Count atoms in bins about a cutoff wide, which is far cheaper than a hopeless search."""
+    inverse = np.linalg.inv(box)
+    spans = 1 / (cutoff * np.linalg.norm(inverse, axis=0))  # the box's heights, in cutoffs
+    images = np.prod(np.maximum(1 / spans, 1))
+    if len(structure) * images <= MAX_NEIGHBORS:
+        return
+    x, y, z = (positions @ inverse * spans).astype(np.int64).T % (1 << 20)
+    crowds = np.unique(x << 40 | y << 20 | z, return_counts=True)[1]
+    if crowds.max() * images > MAX_NEIGHBORS:
+        raise structure.error(_crowded(cutoff))
+    edges = 4 / 3 * np.pi * images * np.square(crowds).sum()
+    require_memory(edges * _BYTES_PER_EDGE, f"{structure.name}: the neighbour search")
+
+
+def _crowded(cutoff: float) -> str:
+    return f"an atom has over {MAX_NEIGHBORS} neighbours within {cutoff:g} Å. {_UNITS}"
+
+
+def _check_distances(structure: Structure, pairs: np.ndarray, lengths: np.ndarray) -> None:
+    if not len(lengths) or lengths.min() >= MIN_SPACING:
+        return
+    if lengths.min() < MIN_DISTANCE:
+        first, second = sorted(pairs[lengths.argmin()])
+        raise structure.error(
+            f"atoms {first} and {second} are at the same place ({lengths.min():.2g} Å apart, "
+            "counting periodic images). Remove or move one."
+        )
+    # One close contact is a collision or a dimer curve; a majority is a mistake.
+    squeezed = len(np.unique(pairs[lengths < MIN_SPACING, 0]))
+    if squeezed > max(2, len(structure) / 2):
+        raise structure.error(f"most atoms have a neighbour within {MIN_SPACING} Å. {_UNITS}")
+
+
+def find_neighbors(structure: Structure, reach: Reach) -> Neighbors:
+    """Every neighbour within the cutoff, periodic images included."""
+    _check_finite(structure)
+    positions, box, periodic = _search_box(structure, reach.cutoff)
+    _check_density(structure, positions, box, reach.cutoff)
+    search = NeighborList(cutoff=reach.cutoff, full_list=True, n_threads=1)
+    # The arrays are views into `search`; `take` below makes the only copy.
+    pairs, vectors, lengths = search.compute(positions, box, periodic, "PDd", copy=False)
+    pairs = pairs.view(np.int64)
+    _check_distances(structure, pairs, lengths)
+
+    owners = pairs[:, 0]
+    counts = np.bincount(owners, minlength=len(structure))
+    if counts.max() > MAX_NEIGHBORS:
+        raise structure.error(_crowded(reach.cutoff))
+    close_counts = np.bincount(owners[lengths < reach.angle_cutoff], minlength=len(structure))
+    # One integer key, the owner above 35 bits of length, sorts much faster than two keys.
+    order = np.argsort(owners << 35 | (lengths * (2**34 / reach.cutoff)).astype(np.int64))
+
+    if reach.max_edges is not None and counts.max() > reach.max_edges:
+        ranks = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
+        order, counts = order[ranks < reach.max_edges], np.minimum(counts, reach.max_edges)
+    close_counts = np.minimum(close_counts, counts).clip(max=reach.max_angle_edges or MAX_NEIGHBORS)
+    return Neighbors(counts, close_counts, pairs[:, 1].take(order), vectors.take(order, axis=0))

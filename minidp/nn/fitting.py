@@ -1,0 +1,43 @@
+"""From an atom's last features to its energy."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from minidp.config import Architecture
+from minidp.nn.linear import Linear, scale_vector
+from minidp.ops.activation import Activation
+
+
+class FittingLayer(nn.Module):
+    """φ(L(x)) × gate, plus x where the width stays or doubles."""
+
+    def __init__(self, inputs: int, outputs: int, gated: bool, phi: Activation) -> None:
+        super().__init__()
+        self.linear, self.phi = Linear([inputs], outputs), phi
+        self.gate = scale_vector(outputs, 0.1) if gated else None
+        self.copies = {inputs: 1, 2 * inputs: 2}.get(outputs, 0)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.phi(self.linear(x))
+        if self.gate is not None:
+            y = y * self.gate
+        return y + torch.cat([x] * self.copies, 1) if self.copies else y
+
+
+class FittingNet(nn.Module):
+    def __init__(self, model: Architecture) -> None:
+        super().__init__()
+        phi = Activation.named(model.fitting_activation)
+        widths = [model.node_dim, *model.fitting_dims]
+        self.hidden = nn.Sequential(
+            *(
+                FittingLayer(inputs, outputs, model.fitting_gates and index > 0, phi)
+                for index, (inputs, outputs) in enumerate(pairwise(widths))
+            )
+        )
+        self.output = Linear([widths[-1]], 1)
+
+    def forward(self, nodes: Tensor) -> Tensor:
+        return self.output(self.hidden(nodes))[:, 0]

@@ -1,0 +1,17 @@
+"""The optimised ops. Each works alone, and is differentiable to any order."""
+
+from minidp.ops.bags import embedding_bag
+from minidp.ops.embedding import embed
+from minidp.ops.indices import angle_indices, owner_indices
+from minidp.ops.masks import padding_mask, triangular_mask
+from minidp.ops.segments import aggregate
+
+__all__ = [
+    "aggregate",
+    "angle_indices",
+    "embed",
+    "embedding_bag",
+    "owner_indices",
+    "padding_mask",
+    "triangular_mask",
+]

@@ -1,0 +1,149 @@
+"""Gather, weight and sum table rows in one pass, with no copy of a row for each item."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from minidp.errors import InputError
+from minidp.ops.checks import check_choice, checked_indices
+from minidp.ops.indices import owner_indices
+from minidp.ops.segments import Segments
+
+
+@dataclass(frozen=True)
+class Bags:
+    """Item k puts row `indices[k]` of a table into bag `segments.owners[k]`. Trusts its indices."""
+
+    indices: Tensor
+    segments: Segments
+    table_rows: int
+    identity: bool = False  # item k is row k
+
+    @classmethod
+    def in_order(cls, segments: Segments) -> "Bags":
+        """Bags over a table with one row for each item."""
+        items = segments.owners.shape[0]
+        return cls(torch.arange(items, device=segments.owners.device), segments, items, True)
+
+    def sum(self, table: Tensor, weights: Tensor | None = None, sparse: bool = False) -> Tensor:
+        return _BagSum.apply(table, weights, self, sparse)
+
+    def spread(self, sums: Tensor, weights: Tensor | None) -> Tensor:
+        """The transpose of `sum`: each table row collects from the bags that hold it."""
+        if self.identity:
+            return self.items_of(sums, weights)
+        order, transposed = self._transposed
+        return transposed.sum(sums, None if weights is None else weights.index_select(0, order))
+
+    def items_of(self, sums: Tensor, weights: Tensor | None) -> Tensor:
+        """Each item's weight times its bag's row of `sums`."""
+        rows = self.segments.gather(sums)
+        return rows if weights is None else rows * weights[:, None]
+
+    @cached_property
+    def _transposed(self) -> tuple[Tensor, "Bags"]:
+        rows, order = self.indices.sort(stable=True)
+        by_row = Segments.from_owners(rows, self.table_rows, self.segments.backend)
+        return order, Bags(self.segments.owners[order], by_row, self.segments.count)
+
+    def raw_sum(self, table: Tensor, weights: Tensor | None) -> Tensor:
+        return functional.embedding_bag(
+            self.indices,
+            table.detach().contiguous(),
+            self.segments.offsets,
+            mode="sum",
+            per_sample_weights=weights,
+            include_last_offset=True,
+        )
+
+
+# torch's bags cannot be differentiated twice. But Σ_k weights[k] table[indices[k]]·sums[owners[k]]
+# is linear in each of its three factors, so its three partial derivatives (`sum`, `spread` and
+# `_BagDot`) are also each other's derivatives, to any order.
+
+
+class _BagSum(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, table: Tensor, weights: Tensor | None, bags: Bags, sparse: bool
+    ) -> Tensor:
+        ctx.save_for_backward(table, weights)
+        ctx.bags, ctx.sparse = bags, sparse
+        return bags.raw_sum(table, None if weights is None else weights.detach().contiguous())
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (table, weights), bags = ctx.saved_tensors, ctx.bags
+        of_table = of_weights = None
+        if ctx.needs_input_grad[0]:
+            of_table = _table_gradient(gradient, weights, bags, ctx.sparse)
+        if ctx.needs_input_grad[1]:
+            of_weights = _BagDot.apply(table, gradient, bags, ctx.sparse)
+        return of_table, of_weights, None, None
+
+
+class _BagDot(torch.autograd.Function):
+    """table[indices[k]]·sums[owners[k]], for each item k."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, sums: Tensor, bags: Bags, sparse: bool) -> Tensor:
+        ctx.save_for_backward(table, sums)
+        ctx.bags, ctx.sparse = bags, sparse
+        with torch.enable_grad():  # torch has this kernel only as a backward pass
+            weights = table.new_zeros(bags.indices.shape, requires_grad=True)
+            return torch.autograd.grad(bags.raw_sum(table, weights), weights, sums.contiguous())[0]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (table, sums), bags = ctx.saved_tensors, ctx.bags
+        of_table = _table_gradient(sums, gradient, bags, ctx.sparse)
+        return of_table, bags.sum(table, gradient, ctx.sparse), None, None
+
+
+def _table_gradient(sums: Tensor, weights: Tensor | None, bags: Bags, sparse: bool) -> Tensor:
+    if not sparse:
+        return bags.spread(sums, weights)
+    rows, shape = bags.items_of(sums, weights), (bags.table_rows, sums.shape[1])
+    return torch.sparse_coo_tensor(bags.indices[None], rows, shape, check_invariants=False)
+
+
+def embedding_bag(
+    table: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    mode: str = "sum",
+    *,
+    weights: Tensor | None = None,
+    sparse: bool = False,
+) -> Tensor:
+    """The sum, mean or max of `table[indices]` in each bag. An empty bag gets zero.
+
+    Bag i starts at item `offsets[i]`, and the last runs to the end. `weights` scales each item of
+    a sum. With `sparse`, the table's gradient holds only the rows that were read.
+    """
+    check_choice("mode", mode, ("sum", "mean", "max"))
+    if table.dim() != 2 or not table.is_floating_point():
+        raise InputError("table must be a two-dimensional floating-point tensor.")
+    indices = checked_indices("indices", indices, len(table))
+    offsets = checked_indices("offsets", offsets, len(indices) + 1, ordered=True)
+    offsets = functional.pad(offsets, (0, 1), value=len(indices))
+    if offsets[0] != 0:
+        raise InputError("offsets must start at 0, so that every item is in a bag.")
+    if weights is not None and (mode != "sum" or weights.shape != indices.shape):
+        raise InputError("weights need mode='sum' and one number for each index.")
+
+    sizes = offsets.diff()
+    owners = owner_indices(sizes, len(indices))
+    if mode == "max":
+        rows = torch.embedding(table, indices, sparse=sparse)
+        # Starting below every value keeps the start from sharing a tied maximum's gradient.
+        start = rows.new_full((len(sizes), rows.shape[1]), -torch.inf)
+        largest = start.scatter_reduce(0, owners[:, None].expand_as(rows), rows, "amax")
+        return largest.masked_fill(sizes[:, None] == 0, 0)
+    bags = Bags(indices, Segments(owners, offsets, "embedding_bag"), len(table))
+    total = bags.sum(table, None if weights is None else weights.to(table.dtype), sparse)
+    return total if mode == "sum" else total / sizes.clamp(min=1)[:, None]
