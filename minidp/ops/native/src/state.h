@@ -1,0 +1,152 @@
+// What the forward sweep leaves for the backward sweep, and each thread's scratch space.
+// A name starting with d is the derivative of the total energy by that quantity.
+#pragma once
+#include "graph.h"
+#include "weights.h"
+
+namespace {
+
+struct EdgeShape {
+    Number s, t;  // the edge and angle switches
+    Number w[3];  // s h / √N_e
+    Number u[3];  // the unit vector
+};
+
+// The atoms' shares of a layer's linear maps: computed once for an atom, not for each edge or angle.
+struct NodeTerms {
+    Matrix message_own, message_neighbor, edge_own, edge_neighbor, angle_message_own, angle_own;
+
+    NodeTerms(Arena& arena, const Model& m, Index atoms)
+        : message_own(arena.matrix(atoms, m.node_dim)),
+          message_neighbor(arena.matrix(atoms, m.node_dim)),
+          edge_own(arena.matrix(atoms, m.edge_dim)), edge_neighbor(arena.matrix(atoms, m.edge_dim)),
+          angle_message_own(arena.matrix(atoms, m.edge_dim)),
+          angle_own(arena.matrix(atoms, m.angle_dim)) {}
+};
+
+// What the edges hand to their owners.
+struct EdgeSums {
+    Matrix message;                         // Σ_j s φ(L(p))
+    Matrix edge_moments, neighbor_moments;  // H(e) and H(n): three rows for each atom
+
+    EdgeSums(Arena& arena, const Model& m, Index atoms)
+        : message(arena.matrix(atoms, m.node_dim)), edge_moments(arena.matrix(3 * atoms, m.edge_dim)),
+          neighbor_moments(arena.matrix(3 * atoms, m.node_dim)) {}
+};
+
+struct LayerState {
+    Matrix nodes, edges, angles;  // the layer's inputs; the first layer's angles are never stored
+    bool angles_kept = false;     // else a later layer overwrites them
+    NodeTerms terms;
+    EdgeSums sums;
+    Matrix z_self, z_symmetric;  // the node updates, before φ
+    Matrix angle_sums;           // on close edges: Σ_k t_ik φ(L(q))
+
+    LayerState(Arena& arena, const Model& m, const Graph& g, const LayerWeights& w)
+        : nodes(arena.matrix(g.atom_count, m.node_dim)), edges(arena.matrix(g.edge_count, m.edge_dim)),
+          terms(arena, m, g.atom_count), sums(arena, m, g.atom_count),
+          z_self(arena.matrix(g.atom_count, m.node_dim)),
+          z_symmetric(arena.matrix(g.atom_count, m.node_dim)),
+          angle_sums(arena.matrix(w.updates_edges ? g.close_count : 0, m.edge_dim)) {}
+};
+
+struct State {
+    const Call& call;
+    const Model& model;
+    const Graph graph;
+    Arena arena;
+    const Weights weights;  // first in the arena, so they stay in place from call to call
+    EdgeShape *shapes, *dshapes;
+    std::vector<LayerState> layers;
+    std::vector<Matrix> fitting_x, fitting_z;  // each fitting layer's input, and its sum before φ
+    Matrix dnodes, dedges, dangles;            // updated in place, from the last layer to the first
+    NodeTerms dterms;
+    EdgeSums dsums;
+
+    explicit State(const Call& c)
+        : call(c), model(*c.model), graph(c), arena(c.workspace), weights(c, arena),
+          shapes(arena.take<EdgeShape>(graph.edge_count)),
+          dshapes(arena.take<EdgeShape>(training ? 0 : graph.edge_count)),
+          dnodes(arena.matrix(graph.atom_count, model.node_dim)),
+          dedges(arena.matrix(graph.edge_count, model.edge_dim)),
+          dterms(arena, model, graph.atom_count), dsums(arena, model, graph.atom_count) {
+        for (const LayerWeights& w : weights.layers) layers.emplace_back(arena, model, graph, w);
+
+        // Angles are by far the largest features. Layers between two kept ones share a buffer, and
+        // the last buffer takes the derivatives as its values are used up.
+        const Index last = model.layers - 2;
+        for (Index l = last; l >= 1; --l) {
+            layers[l].angles_kept = (last - l) % c.angle_stride == 0;
+            layers[l].angles = layers[l].angles_kept ? arena.matrix(graph.angle_count, model.angle_dim)
+                                                     : layers[l + 1].angles;
+        }
+        if (last >= 1) dangles = layers[last].angles;
+
+        fitting_x.push_back(arena.matrix(graph.atom_count, model.node_dim));
+        for (const FittingWeights& w : weights.fitting) {
+            fitting_z.push_back(arena.matrix(graph.atom_count, w.linear.matrix.columns));
+            fitting_x.push_back(arena.matrix(graph.atom_count, w.linear.matrix.columns));
+        }
+    }
+
+    Matrix nodes_after(Index l) const {
+        return l + 1 < model.layers ? layers[l + 1].nodes : fitting_x[0];
+    }
+};
+
+// The close edges' shares of a linear map on angles, for one atom.
+struct AngleTerms {
+    Matrix first, second;
+
+    AngleTerms(Arena& arena, Index rows, Index width)
+        : first(arena.matrix(rows, width)), second(arena.matrix(rows, width)) {}
+};
+
+// One thread: a run of atoms, and scratch space that stays in its cache.
+struct Worker {
+    Index begin, count;
+    Learner learn;
+
+    // For all its atoms.
+    Matrix node_a, node_b;
+    // What its edges send back to their far ends, which may be any thread's atoms.
+    Matrix dmessage_neighbor, dedge_neighbor, dneighbor;
+    // For one atom's edges.
+    Matrix edge_z, radial, m, update, dupdate;
+    // For one row of one atom's angles.
+    Matrix basis, dbasis, angles, message_z, self_z, dswitch;
+    AngleTerms message_terms, dmessage_terms, dself_terms;
+    std::vector<AngleTerms> self_terms;  // for each layer, since rebuilding needs earlier ones
+
+    Worker(State& s, Index first, Index end)
+        : begin(first), count(end - first),
+          message_terms(s.arena, s.graph.most_close, s.model.edge_dim),
+          dmessage_terms(s.arena, s.graph.most_close, s.model.edge_dim),
+          dself_terms(s.arena, s.graph.most_close, s.model.angle_dim) {
+        Arena& arena = s.arena;
+        const Index n = s.model.node_dim, e = s.model.edge_dim, a = s.model.angle_dim;
+        const Index atoms = s.graph.atom_count, edges = s.graph.most_edges + 1;
+        const Index close = s.graph.most_close;
+        Index widest = std::max(n, e);
+        edge_z = arena.matrix(edges, widest);
+        radial = arena.matrix(edges, s.model.radial_functions);
+        for (Matrix* x : {&m, &update, &dupdate}) *x = arena.matrix(edges, e);
+        for (Matrix* x : {&basis, &dbasis}) *x = arena.matrix(close, s.model.angle_functions);
+        for (Matrix* x : {&angles, &self_z}) *x = arena.matrix(close, a);
+        message_z = arena.matrix(close, e), dswitch = arena.matrix(close, lanes);
+        for (Index l = 0; l + 2 < s.model.layers; ++l) self_terms.emplace_back(arena, close, a);
+
+        for (const Matrix& x : s.fitting_x) widest = std::max(widest, x.width);
+        for (Matrix* x : {&node_a, &node_b}) *x = arena.matrix(count, widest);
+        for (Matrix* x : {&dmessage_neighbor, &dneighbor}) *x = arena.matrix(atoms, n);
+        dedge_neighbor = arena.matrix(atoms, e);
+        learn.gradients = arena.take<Real>(training ? s.weights.gradient_size : 0);
+    }
+
+    Matrix own(Matrix of_atoms) const { return of_atoms.from(begin); }
+};
+
+// Scratch space reused for narrower rows.
+INLINE Matrix narrowed(Matrix scratch, Index width) { return {scratch.data, padded(width)}; }
+
+}  // namespace
