@@ -122,8 +122,8 @@ class TrainingConfig(Section):
     """Weight of the mean energy error, in eV/atom."""
     forces_weight: NonNegativeFloat = 1.0
     """Weight of the mean length of the force error, in eV/Å."""
-    stress_weight: NonNegativeFloat = 3.0
-    """Weight of the mean norm of the stress error, in eV/Å³."""
+    stress_weight: NonNegativeFloat | None = None
+    """Weight of the mean norm of the stress error, in eV/Å³. Default: 3, if there is stress."""
     validations: PositiveInt = 10
     """How many times the run validates and saves, evenly spaced."""
     checkpoint_minutes: PositiveFloat = 10.0
@@ -135,7 +135,7 @@ class TrainingConfig(Section):
             given = [key for key in group if getattr(self, key) is not None]
             if len(given) > 1:
                 raise ValueError(f"{' and '.join(given)} exclude each other. Keep one.")
-        if not (self.energy_weight or self.forces_weight or self.stress_weight):
+        if self.energy_weight == self.forces_weight == self.stress_weight == 0:
             raise ValueError("every loss weight is zero. Make one positive.")
         return self
 

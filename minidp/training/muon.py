@@ -1,0 +1,67 @@
+"""Muon: momentum whose matrices are made nearly orthogonal before each step.
+
+torch.optim.Muon iterates on each matrix in turn, in bfloat16, which takes longer on a CPU than the
+rest of a small step. This one iterates on the small Gram matrices, all of one size at once.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_QUINTIC = (3.4445, -4.7750, 2.0315)  # Muon's Newton–Schulz polynomial (Jordan et al., 2024)
+_ITERATIONS = 5
+
+
+def _inverse_roots(grams: Tensor) -> Tensor:
+    """Roughly G^(−1/2), for a stack of Gram matrices."""
+    a, b, c = _QUINTIC
+    trace = grams.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-24
+    grams = grams / trace
+    roots = None
+    for left in reversed(range(_ITERATIONS)):
+        factor = torch.baddbmm(grams, grams, grams, beta=b, alpha=c)
+        factor.diagonal(dim1=1, dim2=2).add_(a)
+        roots = factor * trace.rsqrt() if roots is None else torch.bmm(roots, factor)
+        if left:
+            grams = torch.bmm(torch.bmm(factor, grams), factor)
+    assert roots is not None
+    return roots
+
+
+def orthogonalize(matrices: Sequence[Tensor]) -> list[Tensor]:
+    """Each matrix with its larger singular values moved to about 1."""
+    by_size = defaultdict(list)
+    for index, matrix in enumerate(matrices):
+        by_size[min(matrix.shape)].append(index)
+    results = list(matrices)
+    for size, indices in by_size.items():
+        tall = [m if m.shape[1] == size else m.T for m in (matrices[i] for i in indices)]
+        roots = _inverse_roots(torch.stack([m.T @ m for m in tall]))
+        for index, matrix, root in zip(indices, tall, roots, strict=True):
+            results[index] = matrix @ root if matrix is matrices[index] else root @ matrix.T
+    return results
+
+
+class Muon(torch.optim.Optimizer):
+    """Scaled to AdamW's step size, so that one learning rate serves both."""
+
+    def __init__(self, matrices: Iterable[Tensor], weight_decay: float) -> None:
+        super().__init__(matrices, {"lr": 0.0, "weight_decay": weight_decay, "momentum": 0.95})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        weights, rate = group["params"], group["lr"]
+        for weight in weights:
+            if not self.state[weight]:
+                self.state[weight]["momentum"] = torch.zeros_like(weight)
+        gradients = [weight.grad for weight in weights]
+        momenta = [self.state[weight]["momentum"] for weight in weights]
+        torch._foreach_lerp_(momenta, gradients, 1 - group["momentum"])
+        updates = orthogonalize(torch._foreach_lerp(gradients, momenta, group["momentum"]))
+        torch._foreach_mul_(weights, 1 - rate * group["weight_decay"])
+        for weight, update in zip(weights, updates, strict=True):
+            weight.add_(update, alpha=-rate * 0.2 * max(weight.shape) ** 0.5)

@@ -1,0 +1,112 @@
+"""The model that training starts from: new from the data's statistics, or read from a file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from ase.data import chemical_symbols
+
+from minidp.config import Architecture, Config, ModelConfig, validate
+from minidp.data import Dataset, Frame
+from minidp.errors import InputError
+from minidp.nn import Network
+from minidp.ops.dispatch import resolve_device
+from minidp.potential import Potential, load
+
+CUTOFF = 5.0
+ANGLE_CUTOFF_SHARE = 0.75
+SWITCH_START_SHARE = {"polynomial": 0.5, "exponential": 0.88}
+
+
+@dataclass(frozen=True)
+class _Reach:
+    cutoff: float
+    angle_cutoff: float
+    max_edges: int | None
+    max_angle_edges: int | None
+
+
+def _reach(model: ModelConfig, frames: Sequence[Frame]) -> _Reach:
+    cutoff = model.cutoff or max(CUTOFF, model.angle_cutoff or 0)
+    angle_cutoff = model.angle_cutoff or ANGLE_CUTOFF_SHARE * cutoff
+    return _Reach(cutoff, angle_cutoff, model.max_edges, model.max_angle_edges)
+
+
+def _architecture(model: ModelConfig, data: Dataset) -> Architecture:
+    """Fill in what the config leaves open."""
+    reach, atoms = data.reach, sum(data.sizes)
+    lists = map(data.neighbors, range(len(data)))
+    edges, close = np.sum([(n.counts.sum(), n.close_counts.sum()) for n in lists], axis=0)
+    numbers = np.unique(np.concatenate([frame.structure.numbers for frame in data.frames]))
+    forces = [frame.forces for frame in data.frames if frame.forces is not None]
+    rms_force = float(np.sqrt(np.mean(np.square(np.concatenate(forces))))) if forces else 1.0
+    defaults = {
+        "elements": [chemical_symbols[number] for number in numbers if number],
+        "cutoff": reach.cutoff,
+        "angle_cutoff": reach.angle_cutoff,
+        "switch_start": SWITCH_START_SHARE[model.switch] * reach.cutoff,
+        "angle_switch_start": SWITCH_START_SHARE[model.switch] * reach.angle_cutoff,
+        "angle_node_dim": min(model.angle_dim, model.node_dim),
+        "angle_edge_dim": min(model.angle_dim, model.edge_dim),
+        "edge_norm": max(1.0, edges / atoms),
+        "angle_norm": max(1.0, close / atoms),
+        # Relaxed structures have no forces, and a few extreme ones would set the scale for all.
+        "energy_scale": float(np.clip(rms_force, 0.3, 3.0)),
+    }
+    return validate(Architecture, defaults | model.model_dump(exclude_none=True), "model")
+
+
+def _element_shifts(potential: Potential, frames: Sequence[Frame], gaps: np.ndarray) -> np.ndarray:
+    """The element energies that best explain each frame's energy gap, per atom.
+
+    Where the data cannot tell elements apart (one fixed composition), they share the gap equally.
+    Elements that are absent get zero.
+    """
+    size = len(potential.elements)
+    counts = np.array([np.bincount(potential.types(f.structure), minlength=size) for f in frames])
+    shares, gaps = counts / counts.sum(1, keepdims=True), gaps / counts.sum(1)
+    common = gaps.mean() * counts.any(0)
+    shifts = common + np.linalg.lstsq(shares, gaps - shares @ common, rcond=1e-9)[0]
+    return np.where(counts.any(0), shifts, 0.0)
+
+
+def fit_element_energies(potential: Potential, data: Dataset, with_network: bool) -> None:
+    """Shift the element energies to absorb what composition explains of the energy errors."""
+    labelled = [index for index, frame in enumerate(data.frames) if frame.energy is not None]
+    if not labelled:
+        return
+    frames = [data.frames[index] for index in labelled]
+    gaps = np.array([frame.energy for frame in frames], np.float64)
+    if with_network:
+        energies = [potential.evaluate(batch.graph).energy for batch in data.in_order(potential)]
+        gaps -= torch.cat(energies).cpu().numpy()[labelled]
+    shifts = torch.from_numpy(_element_shifts(potential, frames, gaps))
+    potential.element_energies = potential.element_energies + shifts.to(potential.ops.device)
+
+
+def _continued(config: Config, path: str) -> Potential:
+    given = config.model.model_dump(exclude_unset=True, exclude_none=True)
+    precision, device = given.pop("precision", None), config.training.device
+    potential = load(path, dtype=precision, ops=config.ops, device=device)
+    for key, value in given.items():
+        if value != (theirs := getattr(potential.architecture, key)):
+            raise InputError(
+                f"model.{key} is {value}, but {path} has {theirs}. With training.init_from the "
+                "architecture comes from the file: remove the key."
+            )
+    return potential
+
+
+def starting_point(config: Config, frames: Sequence[Frame]) -> tuple[Potential, Dataset]:
+    if config.training.init_from:
+        potential = _continued(config, config.training.init_from)
+        data = Dataset(frames, potential.architecture)
+    else:
+        device = resolve_device(config.training.device)
+        data = Dataset(frames, _reach(config.model, frames))
+        network = Network(_architecture(config.model, data)).initialize(config.training.seed)
+        energies = torch.zeros(len(network.model.elements))
+        potential = Potential(network, energies, config.ops, device)
+    fit_element_energies(potential, data, with_network=bool(config.training.init_from))
+    return potential, data
