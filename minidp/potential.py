@@ -133,10 +133,13 @@ class Potential:
             atoms = ops.segments(graph.atom_offsets, graph.atom_count)
             edges = ops.segments(graph.edge_offsets, graph.edge_count)
             nodes = self.network.type_embedding(types, ops)
+            contacts = self.network.repulsion and self.network.repulsion.contacts(graph)
             learnt, gradient = ops.energies_and_gradient(
-                self.network, nodes, graph, edges, training
+                self.network, nodes, contacts.graph if contacts else graph, edges, training
             )
             learnt, gradient = scale * learnt, scale * gradient
+            if contacts:
+                learnt, gradient = contacts.apply(learnt, gradient)
 
             # The network sees only edge vectors d = x_j − x_i, so their gradient gives the rest.
             def onto_neighbors(values: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ def write_file(
 ) -> None:
     metadata = {"format": f"minidp-{kind}", "format_version": str(VERSIONS[kind])}
     metadata |= {key: json.dumps(value) for key, value in header.items()}
-    stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    stored = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     write_atomically(path, safetensors.torch.save(stored, metadata))
 
 

@@ -68,6 +68,8 @@ class _Network(Section):
     """Scale each fitting layer after the first by a learnt vector."""
     residual_init: PositiveFloat = 0.3
     """The scale of each layer's updates at the start of training."""
+    repulsion: bool = True
+    """Add ZBL repulsion between atoms closer than any in the training data."""
     max_edges: PositiveInt | None = None
     """Keep only an atom's nearest edges. For imported models: a cap makes the energy jump."""
     max_angle_edges: PositiveInt | None = None

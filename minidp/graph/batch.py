@@ -50,7 +50,8 @@ class Graph:
             _joined(neighbors),
             _joined([frame.vectors for frame in frames]),
         )
-        return cls(*map(torch.from_numpy, arrays))
+        with torch.inference_mode(False):  # forces need autograd, whatever mode the caller is in
+            return cls(*map(torch.from_numpy, arrays))
 
     @property
     def frame_count(self) -> int:

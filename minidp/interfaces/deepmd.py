@@ -125,6 +125,7 @@ def _architecture(params: Mapping[str, Any]) -> dict[str, Any]:
         "fitting_activation": fitting["activation_function"].lower(),
         "fitting_gates": fitting["resnet_dt"],
         "energy_scale": 1.0,
+        "repulsion": False,
     }
 
 

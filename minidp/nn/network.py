@@ -12,6 +12,7 @@ from minidp.nn.fitting import FittingNet
 from minidp.nn.geometry import COSINE_SCALE, Geometry, chebyshev
 from minidp.nn.layer import Layer
 from minidp.nn.linear import Linear
+from minidp.nn.repulsion import Repulsion
 from minidp.ops.activation import Activation
 from minidp.ops.layout import Layout
 
@@ -27,6 +28,7 @@ class Network(nn.Module):
         self.angle_embedding = nn.Parameter(torch.empty(model.angle_functions, model.angle_dim))
         self.layers = nn.ModuleList(Layer(model, after) for after in reversed(range(model.layers)))
         self.fitting = FittingNet(model)
+        self.repulsion = Repulsion(model) if model.repulsion else None
         self.to(getattr(torch, model.precision))
 
     @torch.no_grad()

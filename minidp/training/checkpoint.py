@@ -69,7 +69,7 @@ class Checkpoint:
             optimizer = Optimizer(potential.network, config.training)
             optimizer.restore(self.tensors)
             return potential, optimizer, Position(**self.header["position"])
-        except (KeyError, TypeError) as error:
+        except (KeyError, TypeError, RuntimeError) as error:
             raise InputError(
                 f"{self.path}: damaged ({error!r}). Continue from last.safetensors with "
                 "training.init_from."

@@ -85,7 +85,7 @@ class Trainer:
 
     def averaged(self) -> Potential:
         now = self.potential
-        tensors = self.optimizer.average | {"element_energies": now.element_energies}
+        tensors = now.tensors() | self.optimizer.average
         source = f"the weights at step {self.at.step} (lower training.learning_rate)"
         return assemble(now.architecture, tensors, source, None, now.ops.config, now.ops.device)
 

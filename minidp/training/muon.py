@@ -1,12 +1,11 @@
-"""Muon: momentum whose matrices are made nearly orthogonal before each step.
+"""The core of the Muon optimiser: making each matrix of an update nearly orthogonal.
 
 torch.optim.Muon iterates on each matrix in turn, in bfloat16, which takes longer on a CPU than the
 rest of a small step. This one iterates on the small Gram matrices, all of one size at once.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -43,25 +42,3 @@ def orthogonalize(matrices: Sequence[Tensor]) -> list[Tensor]:
         for index, matrix, root in zip(indices, tall, roots, strict=True):
             results[index] = matrix @ root if matrix is matrices[index] else root @ matrix.T
     return results
-
-
-class Muon(torch.optim.Optimizer):
-    """Scaled to AdamW's step size, so that one learning rate serves both."""
-
-    def __init__(self, matrices: Iterable[Tensor], weight_decay: float) -> None:
-        super().__init__(matrices, {"lr": 0.0, "weight_decay": weight_decay, "momentum": 0.95})
-
-    @torch.no_grad()
-    def step(self, closure: Any = None) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
-        weights, rate = group["params"], group["lr"]
-        for weight in weights:
-            if not self.state[weight]:
-                self.state[weight]["momentum"] = torch.zeros_like(weight)
-        gradients = [weight.grad for weight in weights]
-        momenta = [self.state[weight]["momentum"] for weight in weights]
-        torch._foreach_lerp_(momenta, gradients, 1 - group["momentum"])
-        updates = orthogonalize(torch._foreach_lerp(gradients, momenta, group["momentum"]))
-        torch._foreach_mul_(weights, 1 - rate * group["weight_decay"])
-        for weight, update in zip(weights, updates, strict=True):
-            weight.add_(update, alpha=-rate * 0.2 * max(weight.shape) ** 0.5)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from ase.data import chemical_symbols
+from ase.data import chemical_symbols, covalent_radii
 
 from minidp.config import Architecture, Config, ModelConfig, validate
 from minidp.data import Dataset, Frame
@@ -16,6 +16,7 @@ from minidp.potential import Potential, load
 
 CUTOFF = 5.0
 ANGLE_CUTOFF_SHARE = 0.75
+CONTACT_SHARE = 0.9
 SWITCH_START_SHARE = {"polynomial": 0.5, "exponential": 0.88}
 
 
@@ -85,6 +86,21 @@ def fit_element_energies(potential: Potential, data: Dataset, with_network: bool
     potential.element_energies = potential.element_energies + shifts.to(potential.ops.device)
 
 
+def fit_contact_distances(potential: Potential, data: Dataset) -> None:
+    """Start each pair's repulsion below its covalent bond, and below all that the data shows."""
+    if not (repulsion := potential.network.repulsion):
+        return
+    radii = covalent_radii[repulsion.charges.astype(int)]
+    shortest = np.minimum(radii[:, None] + radii, potential.architecture.angle_cutoff)
+    for index, frame in enumerate(data.frames):
+        types, edges = potential.types(frame.structure), data.neighbors(index)
+        pairs = np.repeat(types, edges.counts), types[edges.indices]
+        np.minimum.at(shortest, pairs, np.linalg.norm(edges.vectors, axis=1))
+    table = repulsion.contact_distances
+    fitted = torch.from_numpy(CONTACT_SHARE * np.minimum(shortest, shortest.T)).to(table)
+    table.copy_(torch.where(table > 0, table.minimum(fitted), fitted))  # a parent model's stay
+
+
 def _continued(config: Config, path: str) -> Potential:
     given = config.model.model_dump(exclude_unset=True, exclude_none=True)
     precision, device = given.pop("precision", None), config.training.device
@@ -108,5 +124,6 @@ def starting_point(config: Config, frames: Sequence[Frame]) -> tuple[Potential, 
         network = Network(_architecture(config.model, data)).initialize(config.training.seed)
         energies = torch.zeros(len(network.model.elements))
         potential = Potential(network, energies, config.ops, device)
+    fit_contact_distances(potential, data)
     fit_element_energies(potential, data, with_network=bool(config.training.init_from))
     return potential, data

@@ -64,7 +64,7 @@ class NativeKernels:
         self, graph: Graph, nodes: Tensor, weights: Mapping[str, Tensor]
     ) -> tuple[Tensor, Tensor]:
         """The same, differentiable once by `nodes` and `weights`."""
-        self._frozen = None  # fused optimisers change weights without counting a revision
+        self._frozen = None  # the optimiser changes weights without counting a revision
         return _Passes.apply(self, graph, nodes, *self._ordered(weights))
 
     def _ordered(self, weights: Mapping[str, Tensor]) -> list[Tensor]:

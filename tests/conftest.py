@@ -1,0 +1,41 @@
+import pytest
+import torch
+from hypothesis import settings
+
+from minidp.ops.native import instruction_sets
+from tests.helpers import has_torch_scatter
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require",
+        action="append",
+        default=[],
+        choices=["native", "scatter"],
+        help="fail, instead of skipping its tests, if this optional part is missing",
+    )
+
+
+def pytest_sessionstart(session):
+    present = {"native": instruction_sets, "scatter": has_torch_scatter}
+    for part in session.config.getoption("--require"):
+        if not present[part]():
+            pytest.exit(f"--require {part}: it is missing", returncode=1)
+
+
+@pytest.fixture(params=["torch", "native"])
+def kernels(request):
+    if request.param == "native" and not instruction_sets():
+        pytest.skip("the native kernels were not built")
+    return request.param
+
+
+@pytest.fixture
+def threads():
+    """Call it to set torch's thread count for one test."""
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)

@@ -1,0 +1,153 @@
+"""Small random models, structures and data sets."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from ase import Atoms
+from ase.build import bulk, molecule
+from ase.calculators.emt import EMT
+from ase.calculators.singlepoint import SinglePointCalculator
+from ase.io import write
+
+from minidp.config import Architecture, OpsConfig
+from minidp.graph import Structure
+from minidp.nn import Network
+from minidp.ops.native import instruction_sets
+from minidp.potential import Potential
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+
+
+def has_torch_scatter():
+    try:
+        import torch_scatter  # noqa: F401
+    except (ImportError, OSError):
+        return False
+    return True
+
+
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference data is absent")
+needs_native = pytest.mark.skipif(not instruction_sets(), reason="the native kernels were not built")
+needs_scatter = pytest.mark.skipif(not has_torch_scatter(), reason="torch-scatter is absent")
+BACKENDS = [
+    "index_add",
+    "scatter_reduce",
+    pytest.param("segment_coo", marks=needs_scatter),
+    "embedding_bag",
+]
+
+SMALL = {"layers": 3, "node_dim": 11, "edge_dim": 7, "angle_dim": 5, "axis_dim": 3}
+SMALL |= {"fitting_dims": [11, 22], "radial_size": 6, "angle_size": 4}
+SMALL |= {"cutoff": 4.0, "angle_cutoff": 3.0, "precision": "float64"}
+DEEPMD_STYLE = {"radial_basis": "distance", "angle_basis": "cosine", "direction": "inverse"}
+DEEPMD_STYLE |= {"switch": "exponential", "switch_start": 3.5, "angle_switch_start": 2.6}
+DEEPMD_STYLE |= {"activation": "silut:0.5", "fitting_gates": True, "repulsion": False}
+
+
+def random_potential(ops=None, seed=0, **changes):
+    """Every weight is random, so that no term hides behind a zero bias or a small scale."""
+    settings = SMALL | {"elements": ["H", "C", "O", "Cu"], "energy_scale": 1.7}
+    settings |= {"switch_start": 2.0, "angle_switch_start": 1.5, "edge_norm": 9, "angle_norm": 5}
+    settings |= {"angle_node_dim": 4, "angle_edge_dim": 3}
+    network = Network(Architecture(**settings | changes)).initialize(seed)
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        network.fitting.output.weight *= 10
+        for weight in network.parameters():
+            if weight.dim() == 1:
+                weight += 0.1 * torch.randn(weight.shape, generator=generator)
+    if network.repulsion:
+        network.repulsion.contact_distances.fill_(0.75)
+    energies = -10 * torch.arange(1.0, len(network.model.elements) + 1)
+    return Potential(network, energies, OpsConfig(**ops or {}), torch.device("cpu"))
+
+
+def crystal(seed=0):
+    atoms = bulk("Cu", "fcc", a=3.7, cubic=True)
+    atoms.symbols = "CuOCuH"
+    strain = 0.06 * np.random.default_rng(seed).normal(size=(3, 3))
+    atoms.set_cell(atoms.cell @ (np.eye(3) + strain), scale_atoms=True)
+    atoms.rattle(0.15, seed=seed)
+    return atoms
+
+
+def methanol(seed=0):
+    atoms = molecule("CH3OH")
+    atoms.rattle(0.03, seed=seed)
+    return atoms
+
+
+def slab():
+    atoms = crystal(1)
+    atoms.pbc = [True, True, False]
+    return atoms
+
+
+def wire():
+    atoms = crystal(2)
+    atoms.pbc = [True, False, False]
+    atoms.rotate(37, (1, 2, 3), rotate_cell=True)
+    return atoms
+
+
+def collision():
+    """Pairs in each range of the repulsion."""
+    atoms = crystal(3) + Atoms("HH")
+    atoms.positions[4] = atoms.positions[0] + (0.4, 0.4, 0.35)
+    atoms.positions[5] = atoms.positions[1] + (0.3, -0.3, 0.2)
+    return atoms
+
+
+def graph_of(potential, structures):
+    return potential.graph([Structure.from_atoms(atoms, "test") for atoms in structures])
+
+
+def assert_same(a, b, tolerance=1e-10):
+    """Two predictions, field by field."""
+    for name, value in vars(a).items():
+        if value is None:
+            assert getattr(b, name) is None
+        else:
+            np.testing.assert_allclose(value, getattr(b, name), atol=tolerance, rtol=0, err_msg=name)
+
+
+def loss_gradients(potential, structures, labels=("forces",)):
+    """Each weight's gradient of a loss with random targets."""
+    output = potential.evaluate(graph_of(potential, structures), training=True)
+    generator, loss = torch.Generator().manual_seed(1), 0
+    for label in labels:
+        value = getattr(output, label)
+        loss += (value - value.detach() - torch.randn(value.shape, generator=generator)).square().sum()
+    weights = dict(potential.network.named_parameters())
+    gradients = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
+    return {name: gradient.to_dense() for name, gradient in zip(weights, gradients, strict=True)}
+
+
+def labelled(atoms, keep=("energy", "forces", "stress"), shift=0.0):
+    atoms.calc = EMT()
+    labels = {"energy": atoms.get_potential_energy() + shift, "forces": atoms.get_forces()}
+    if atoms.pbc.all():
+        labels["stress"] = atoms.get_stress()
+    atoms.calc = SinglePointCalculator(atoms, **{k: v for k, v in labels.items() if k in keep})
+    return atoms
+
+
+def alloy(seed):
+    atoms = bulk("Cu", "fcc", a=3.6 + 0.03 * (seed % 7), cubic=True)
+    atoms.symbols[: seed % 3] = "Ni"
+    atoms.rattle(0.1, seed=seed)
+    return atoms
+
+
+def small_run(folder, frames=None, **training):
+    """A config for a quick run in `folder`, on Cu–Ni cells labelled with EMT."""
+    write(folder / "train.extxyz", frames or [labelled(alloy(seed)) for seed in range(12)])
+    return {
+        "data": {"train": str(folder / "train.extxyz"), "valid_fraction": 0.2},
+        "model": dict(SMALL),
+        "training": {"steps": 6, "batch_size": 2, "validations": 2, "device": "cpu"} | training,
+        "output": str(folder / "run"),
+    }

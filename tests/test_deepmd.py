@@ -1,0 +1,72 @@
+"""Imported checkpoints against DeePMD-kit's own predictions."""
+
+import pytest
+import torch
+from ase.io import read
+from ase.stress import full_3x3_to_voigt_6_stress
+from numpy.testing import assert_allclose
+
+import minidp
+from minidp.cli import main
+from minidp.interfaces.deepmd import import_checkpoint
+from tests.helpers import ROOT, SHARED, needs_shared
+
+CASES = SHARED / "deepmd"
+
+
+@needs_shared
+@pytest.mark.parametrize("case", ["dynamic", "fixed-sel", "defaults"])
+def test_same_numbers(tmp_path, kernels, case):
+    path = tmp_path / "model.safetensors"
+    assert main(["import", str(CASES / f"{case}.pt"), "-o", str(path)]) == 0
+    for atoms in read(CASES / f"{case}.extxyz", ":"):
+        atoms.calc = minidp.Calculator(path, dtype="float64", ops={"kernels": kernels})
+        assert atoms.get_potential_energy() == pytest.approx(atoms.info["ref_energy"], abs=1e-9)
+        assert_allclose(atoms.get_forces(), atoms.arrays["ref_forces"], atol=1e-8, rtol=0)
+        if atoms.pbc.any():
+            stress = full_3x3_to_voigt_6_stress(atoms.info["ref_stress"].reshape(3, 3))
+            assert_allclose(atoms.get_stress(), stress, atol=1e-10, rtol=0)
+
+
+@needs_shared
+def test_training_continues_from_an_imported_model(tmp_path):
+    import_checkpoint(CASES / "water-L6.pt").save(tmp_path / "L6.safetensors")
+    data = ROOT / "data/water/test.extxyz"
+    settings = {"steps": 12, "init_from": tmp_path / "L6.safetensors", "validations": 1}
+    settings |= {"learning_rate": 2e-3, "batch_size": 1}
+    tuned = minidp.train({"data": {"train": data}, "training": settings, "output": tmp_path / "run"})
+    before, after = minidp.test(tmp_path / "L6.safetensors", data), minidp.test(tuned, data)
+    assert tuned.architecture.layers == 6
+    assert after["forces_rmse"] < before["forces_rmse"] and after["energy_rmse"] < 0.1
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda d: d.update(type="se_e2_a"), "descriptor is se_e2_a"),
+        (lambda d: d.update(env_protection=0.1), "descriptor.env_protection = 0.1"),
+        (lambda d: d["repflow"].update(sequential_update=True), "repflow.sequential_update"),
+        (lambda d: d.update(activation_function="gelu"), "'gelu' is no activation"),
+        (lambda d: d["repflow"].update(n_dim=32), "misshapen"),
+        (lambda d: d.pop("repflow"), "not a whole DPA3 checkpoint"),
+    ],
+)
+def test_what_we_lack_is_refused_by_name(tmp_path, change, message):
+    checkpoint = torch.load(CASES / "dynamic.pt", weights_only=True)
+    change(checkpoint["model"]["_extra_state"]["model_params"]["descriptor"])
+    torch.save(checkpoint, tmp_path / "other.pt")
+    with pytest.raises(minidp.InputError, match=f"other.pt: .*{message}"):
+        import_checkpoint(tmp_path / "other.pt")
+
+
+def test_a_pickle_is_never_executed(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    torch.save({"model": Payload()}, tmp_path / "bad.pt")
+    for reader in (import_checkpoint, minidp.load):
+        with pytest.raises(minidp.InputError, match=r"bad\.pt"):
+            reader(tmp_path / "bad.pt")
+    assert not (tmp_path / "ran").exists()
