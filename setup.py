@@ -17,6 +17,7 @@ from setuptools.errors import BaseError, CCompilerError
 SOURCES = Path("minidp/ops/native/src")
 FLAGS = ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden", "-fno-math-errno", "-ffp-contract=fast"]
 FLAGS += ["-fno-wrapv", "-w", "-pthread"]
+EXTRA_FLAGS = os.environ.get("MINIDP_BUILD_FLAGS", "").split()  # last, so that they win
 INSTRUCTION_SETS: dict[str, list[str]] = {"portable": []}
 if platform.machine().lower() in ("x86_64", "amd64"):
     INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma"]
@@ -64,8 +65,8 @@ setup(
             sources=sorted(map(str, SOURCES.glob("*.cpp"))),
             depends=sorted(map(str, SOURCES.glob("*.h"))),
             define_macros=[("MINIDP_REAL", real)],
-            extra_compile_args=FLAGS + flags,
-            extra_link_args=["-pthread"],
+            extra_compile_args=FLAGS + flags + EXTRA_FLAGS,
+            extra_link_args=["-pthread", *EXTRA_FLAGS],
             language="c++",
             optional=True,
         )

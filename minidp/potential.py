@@ -160,9 +160,9 @@ class Potential:
 
     def predict_batch(self, structures: Sequence[Structure], atom_stress: bool) -> list[Prediction]:
         output = self.evaluate(self.graph(structures), atom_stress=atom_stress)
-        energy, energies, forces, strain, atom_strain = (
-            part if part is None else part.cpu().numpy() for part in vars(output).values()
-        )
+        parts = output.energy, output.energies, output.forces, output.strain_gradient
+        energy, energies, forces, strain = (part.cpu().numpy() for part in parts)
+        atom_strain = output.atom_strain_gradient
         results, stop = [], 0
         for index, structure in enumerate(structures):
             own = slice(stop, stop := stop + len(structure))
@@ -172,7 +172,9 @@ class Potential:
                 )
             volume = structure.volume
             stress = voigt(strain[index]) / volume if volume else None
-            stresses = voigt(atom_strain[own]) / volume if volume and atom_stress else None
+            stresses = None
+            if volume and atom_strain is not None:
+                stresses = voigt(atom_strain[own].cpu().numpy()) / volume
             results.append(
                 Prediction(float(energy[index]), forces[own], stress, energies[own], stresses)
             )

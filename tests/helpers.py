@@ -30,7 +30,9 @@ def has_torch_scatter():
 
 
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference data is absent")
-needs_native = pytest.mark.skipif(not instruction_sets(), reason="the native kernels were not built")
+needs_native = pytest.mark.skipif(
+    not instruction_sets(), reason="the native kernels were not built"
+)
 needs_scatter = pytest.mark.skipif(not has_torch_scatter(), reason="torch-scatter is absent")
 BACKENDS = [
     "index_add",
@@ -45,6 +47,7 @@ SMALL |= {"cutoff": 4.0, "angle_cutoff": 3.0, "precision": "float64"}
 DEEPMD_STYLE = {"radial_basis": "distance", "angle_basis": "cosine", "direction": "inverse"}
 DEEPMD_STYLE |= {"switch": "exponential", "switch_start": 3.5, "angle_switch_start": 2.6}
 DEEPMD_STYLE |= {"activation": "silut:0.5", "fitting_gates": True, "repulsion": False}
+DEEPMD_STYLE |= {"pair_embedding": False}
 
 
 def random_potential(ops=None, seed=0, **changes):
@@ -55,7 +58,7 @@ def random_potential(ops=None, seed=0, **changes):
     network = Network(Architecture(**settings | changes)).initialize(seed)
     generator = torch.Generator().manual_seed(seed)
     with torch.no_grad():
-        network.fitting.output.weight *= 10
+        network.fitting.output.weight *= 2
         for weight in network.parameters():
             if weight.dim() == 1:
                 weight += 0.1 * torch.randn(weight.shape, generator=generator)
@@ -111,7 +114,9 @@ def assert_same(a, b, tolerance=1e-10):
         if value is None:
             assert getattr(b, name) is None
         else:
-            np.testing.assert_allclose(value, getattr(b, name), atol=tolerance, rtol=0, err_msg=name)
+            np.testing.assert_allclose(
+                value, getattr(b, name), atol=tolerance, rtol=0, err_msg=name
+            )
 
 
 def loss_gradients(potential, structures, labels=("forces",)):
@@ -120,7 +125,9 @@ def loss_gradients(potential, structures, labels=("forces",)):
     generator, loss = torch.Generator().manual_seed(1), 0
     for label in labels:
         value = getattr(output, label)
-        loss += (value - value.detach() - torch.randn(value.shape, generator=generator)).square().sum()
+        loss += (
+            (value - value.detach() - torch.randn(value.shape, generator=generator)).square().sum()
+        )
     weights = dict(potential.network.named_parameters())
     gradients = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
     return {name: gradient.to_dense() for name, gradient in zip(weights, gradients, strict=True)}

@@ -160,7 +160,9 @@ def test_unknown_element(potential):
 def test_inside_torch_modes(potential, mode, tmp_path):
     potential.save(tmp_path / "m.safetensors")
     with mode():
-        result = minidp.load(tmp_path / "m.safetensors", ops=potential.ops.config).predict(crystal())
+        result = minidp.load(tmp_path / "m.safetensors", ops=potential.ops.config).predict(
+            crystal()
+        )
     assert_same(result, potential.predict(crystal()))
 
 
@@ -168,12 +170,16 @@ def test_copies_threads_and_trajectories(potential, tmp_path):
     atoms = attached(crystal(), potential)
     forces = atoms.get_forces()
     for twin in (copy.deepcopy(atoms.calc), pickle.loads(pickle.dumps(atoms.calc))):
-        assert_allclose(twin.get_forces(crystal(1)), potential.predict(crystal(1)).forces, atol=1e-12)
+        assert_allclose(
+            twin.get_forces(crystal(1)), potential.predict(crystal(1)).forces, atol=1e-12
+        )
     write(tmp_path / "a.traj", atoms)
     assert_allclose(read(tmp_path / "a.traj").get_forces(), forces)
     structures = [crystal(seed) * (1, 1, 1 + seed % 3) for seed in range(12)]
     with ThreadPoolExecutor(3) as pool:
-        for a, b in zip(pool.map(potential.predict, structures), potential.predict(structures), strict=True):
+        for a, b in zip(
+            pool.map(potential.predict, structures), potential.predict(structures), strict=True
+        ):
             assert_same(a, b)
 
 

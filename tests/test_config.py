@@ -9,7 +9,9 @@ from minidp.config import load_config
 from tests.helpers import ROOT
 
 BASE = "data: {train: a.xyz}\n"
-TEXT = BASE + "training:\n  learning_rate: 1e-3  # é\n  steps: 1e6\nmodel:\n  elements: [No, N, Y]\n"
+TEXT = (
+    BASE + "training:\n  learning_rate: 1e-3  # é\n  steps: 1e6\nmodel:\n  elements: [No, N, Y]\n"
+)
 
 
 def parse(tmp_path, text, *overrides):
@@ -26,7 +28,12 @@ def test_numbers_and_elements(tmp_path):
 
 @pytest.mark.parametrize(
     "saved",
-    [TEXT.replace("\n", "\r\n"), TEXT.encode("utf-8-sig"), TEXT.encode("utf-16"), f"---\n{TEXT}\n\nops:"],
+    [
+        TEXT.replace("\n", "\r\n"),
+        TEXT.encode("utf-8-sig"),
+        TEXT.encode("utf-16"),
+        f"---\n{TEXT}\n\nops:",
+    ],
 )
 def test_however_it_was_saved(tmp_path, saved):
     assert parse(tmp_path, saved) == parse(tmp_path, TEXT)
@@ -76,7 +83,10 @@ def test_mappings_and_objects_are_left_unchanged(tmp_path):
     assert load_config(config) == config == Config(data={"train": tmp_path, "valid": "b"})
 
 
-@given(st.integers(0, len(TEXT)), st.binary(max_size=4) | st.sampled_from([b"&", b"*", b"? ", b"!!int "]))
+@given(
+    st.integers(0, len(TEXT)),
+    st.binary(max_size=4) | st.sampled_from([b"&", b"*", b"? ", b"!!int "]),
+)
 def test_damage_gives_a_config_or_an_input_error(tmp_path_factory, place, junk):
     with contextlib.suppress(InputError):
         damaged = TEXT.encode()[:place] + junk + TEXT.encode()[place + 1 :]

@@ -134,7 +134,9 @@ def write_system(folder, frames, names="Ni Cu"):
         virial = -voigt_6_to_full_3x3_stress(atoms.get_stress()) * atoms.get_volume()
         arrays = {"coord": atoms.positions, "box": atoms.cell[:], "force": atoms.get_forces()}
         (folder / f"set.00{index}").mkdir()
-        for key, value in (arrays | {"virial": virial, "energy": atoms.get_potential_energy()}).items():
+        for key, value in (
+            arrays | {"virial": virial, "energy": atoms.get_potential_energy()}
+        ).items():
             np.save(folder / f"set.00{index}/{key}.npy", np.float32(value).reshape(1, -1))
 
 

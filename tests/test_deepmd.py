@@ -34,7 +34,9 @@ def test_training_continues_from_an_imported_model(tmp_path):
     data = ROOT / "data/water/test.extxyz"
     settings = {"steps": 12, "init_from": tmp_path / "L6.safetensors", "validations": 1}
     settings |= {"learning_rate": 2e-3, "batch_size": 1}
-    tuned = minidp.train({"data": {"train": data}, "training": settings, "output": tmp_path / "run"})
+    tuned = minidp.train(
+        {"data": {"train": data}, "training": settings, "output": tmp_path / "run"}
+    )
     before, after = minidp.test(tmp_path / "L6.safetensors", data), minidp.test(tuned, data)
     assert tuned.architecture.layers == 6
     assert after["forces_rmse"] < before["forces_rmse"] and after["energy_rmse"] < 0.1

@@ -26,7 +26,12 @@ from tests.helpers import (
     small_run,
 )
 
-PLAINEST = {"kernels": "torch", "embedding": "index", "aggregate": "index_add", "device_indices": False}
+PLAINEST = {
+    "kernels": "torch",
+    "embedding": "index",
+    "aggregate": "index_add",
+    "device_indices": False,
+}
 SPARSE = {"embedding": "embedding", "sparse_gradients": True}
 FLAGS = [
     pytest.param(flags, id=" ".join(f"{k}={v}" for k, v in flags.items()), marks=marks)
@@ -48,7 +53,9 @@ STRUCTURES = [crystal(), methanol(), collision(), Atoms("H")]
 
 
 def trained(folder, ops, **training):
-    frames = [labelled(alloy(seed)) for seed in range(8)] + [labelled(methanol(s)) for s in range(3)]
+    frames = [labelled(alloy(seed)) for seed in range(8)] + [
+        labelled(methanol(s)) for s in range(3)
+    ]
     config = small_run(folder, frames, clip_norm=0.5, validations=1, **training)
     config["model"]["elements"] = ["H", "C", "O", "Ni", "Cu", "Au"]
     return minidp.train(config | {"ops": ops})
@@ -68,7 +75,9 @@ def untrained(tmp_path_factory):
 def test_training_ends_at_the_same_model(tmp_path, plainest, untrained, flags):
     model = trained(tmp_path, PLAINEST | flags)
     assert_same(model.predict(crystal()), plainest.predict(crystal()), 1e-8)
-    assert np.abs(model.predict(crystal()).forces - untrained.predict(crystal()).forces).max() > 1e-4
+    assert (
+        np.abs(model.predict(crystal()).forces - untrained.predict(crystal()).forces).max() > 1e-4
+    )
     moved = (model.network.type_embedding.table != untrained.network.type_embedding.table).any(1)
     assert moved.tolist() == [True] * 5 + [False]  # gold is not in the data
     log = (tmp_path / "run/train.log").read_text()
@@ -77,7 +86,9 @@ def test_training_ends_at_the_same_model(tmp_path, plainest, untrained, flags):
 
 
 @pytest.mark.parametrize("flags", FLAGS)
-@pytest.mark.parametrize("style", [{}, DEEPMD_STYLE | {"smooth_edge_update": False, "max_edges": 9}])
+@pytest.mark.parametrize(
+    "style", [{}, DEEPMD_STYLE | {"smooth_edge_update": False, "max_edges": 9}]
+)
 def test_weight_gradients_of_a_force_only_loss(flags, style):
     for structures in (STRUCTURES, [Atoms("HO", [(0, 0, 0), (3.5, 0, 0)])], [Atoms("H")]):
         ours, expected = (
@@ -106,7 +117,6 @@ class Recorder(TorchDispatchMode):
     [
         ({"embedding": "embedding"}, "embedding_dense_backward"),
         ({"aggregate": "scatter_reduce"}, "scatter_reduce_"),
-        pytest.param({"aggregate": "segment_coo"}, "segment_sum_coo", marks=needs_scatter),
         ({"aggregate": "embedding_bag"}, "_embedding_bag_per_sample_weights_backward"),
         ({"layout": "padded"}, "triu"),
         (SPARSE, "_sparse_coo_tensor_with_dims_and_tensors"),
@@ -144,7 +154,9 @@ def on_meta_device(**flags):
 @pytest.mark.parametrize("aggregate", ["auto", "scatter_reduce", "embedding_bag"])
 @pytest.mark.parametrize("device_indices", [True, False])
 def test_layers_make_no_host_copy_and_no_read(layout, aggregate, device_indices):
-    building, layers = on_meta_device(layout=layout, aggregate=aggregate, device_indices=device_indices)
+    building, layers = on_meta_device(
+        layout=layout, aggregate=aggregate, device_indices=device_indices
+    )
     assert len(layers) > 500
     assert [name for name, devices in layers if "cpu" in devices] == []
     ranges = [devices for name, devices in building if name in ("arange", "repeat_interleave")]

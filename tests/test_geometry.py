@@ -96,7 +96,9 @@ def test_tiny_cells_match_their_supercells(potential, atoms):
     assert_allclose(many.stress, one.stress, atol=1e-11)
 
 
-@pytest.mark.parametrize("basis", [[[0, 1, 0], [1, 0, 0], [0, 0, 1]], [[1, 0, 0], [90, 1, 0], [40, -70, 1]]])
+@pytest.mark.parametrize(
+    "basis", [[[0, 1, 0], [1, 0, 0], [0, 0, 1]], [[1, 0, 0], [90, 1, 0], [40, -70, 1]]]
+)
 def test_left_handed_and_skewed_cells(potential, basis):
     other = crystal()
     other.cell = np.array(basis) @ other.cell
@@ -113,7 +115,9 @@ def test_open_directions(potential, make):
     for other in (boxed, flat):
         assert other.energy == pytest.approx(result.energy, abs=1e-10)
         assert_allclose(other.forces, result.forces, atol=1e-10)
-    assert_allclose(result.stress * atoms.get_volume(), boxed.stress * roomy.get_volume(), atol=1e-9)
+    assert_allclose(
+        result.stress * atoms.get_volume(), boxed.stress * roomy.get_volume(), atol=1e-9
+    )
     assert flat.stress is None
 
 

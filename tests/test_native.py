@@ -43,12 +43,16 @@ def assert_twins(structures, labels=("forces",), **model):
     loss_gradients(native, structures)
     native.ops.native._workspace[:], native.ops.native._packed = 0xFF, None
 
-    ours, theirs = (vars(p.evaluate(graph_of(p, structures), atom_stress=True)) for p in (native, twin))
+    ours, theirs = (
+        vars(p.evaluate(graph_of(p, structures), atom_stress=True)) for p in (native, twin)
+    )
     ours |= loss_gradients(native, structures, labels)
     theirs |= loss_gradients(twin, structures, labels)
     for name, expected in theirs.items():
         limit = tolerance * max(float(expected.abs().max()), 1e-2)
-        torch.testing.assert_close(ours[name], expected, atol=limit, rtol=0, msg=f"{name}: {{}}".format)
+        torch.testing.assert_close(
+            ours[name], expected, atol=limit, rtol=0, msg=f"{name}: {{}}".format
+        )
     return theirs
 
 
@@ -74,9 +78,14 @@ class TestEachInstructionSet:
 
     def test_large_arguments_saturate_the_activation(self, precision):
         for name in ("silu", "tanh", "silut:3"):
-            pair = [random_potential(ops, precision=precision, fitting_activation=name) for ops in (NATIVE, TORCH)]
+            pair = [
+                random_potential(ops, precision=precision, fitting_activation=name)
+                for ops in (NATIVE, TORCH)
+            ]
             for potential in pair:
-                potential.network.fitting.hidden[0].linear.bias.data[:4] = torch.tensor([-3e3, -90, 90, 3e3])
+                potential.network.fitting.hidden[0].linear.bias.data[:4] = torch.tensor(
+                    [-3e3, -90, 90, 3e3]
+                )
             ours, theirs = (potential.predict(crystal()).energy for potential in pair)
             assert ours == pytest.approx(theirs, rel=1e-5)
 
@@ -138,7 +147,9 @@ def test_rebuilt_angles_change_no_bit(monkeypatch, layers):
 def test_other_calls_between_forward_and_backward():
     potential = random_potential(NATIVE)
     weights = list(potential.network.parameters())
-    losses = [potential.evaluate(graph_of(potential, MIXED), True).forces.square().sum() for _ in "ab"]
+    losses = [
+        potential.evaluate(graph_of(potential, MIXED), True).forces.square().sum() for _ in "ab"
+    ]
     expected = torch.autograd.grad(losses[1], weights)
     potential.predict(crystal() * 3)
     torch.testing.assert_close(torch.autograd.grad(losses[0], weights), expected, atol=0, rtol=0)
@@ -194,7 +205,11 @@ def test_bad_weights_are_refused_before_they_are_read():
     nodes = torch.zeros(graph.atom_count, 11, dtype=torch.float64)
     for name, weight in weights.items():
         without = {key: value for key, value in weights.items() if key != name}
-        for bad in (weights | {name: weight[1:]}, weights | {name: torch.cat([weight] * 2)}, without):
+        for bad in (
+            weights | {name: weight[1:]},
+            weights | {name: torch.cat([weight] * 2)},
+            without,
+        ):
             with pytest.raises(ValueError, match="weight"):
                 potential.ops.native.differentiable(graph, nodes, bad)
     with pytest.raises(ValueError, match="nodes have the wrong shape"):

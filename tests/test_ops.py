@@ -14,7 +14,7 @@ from torch.testing import assert_close
 from minidp import InputError, ops
 from minidp.ops import segments
 from minidp.ops.activation import Activation
-from tests.helpers import BACKENDS, needs_scatter, random_potential
+from tests.helpers import BACKENDS, crystal, loss_gradients, needs_scatter, random_potential
 
 COUNTS = st.lists(st.integers(0, 4), max_size=6)
 OWNERS = torch.tensor([1, 1, 1, 3, 4, 4])
@@ -39,7 +39,9 @@ def check_three_orders(function, *inputs):
 class TestAggregate:
     @given(counts=COUNTS, shape=st.sampled_from([(), (3,), (2, 3)]))
     def test_against_a_loop(self, backend, reduce, counts, shape):
-        owners = torch.tensor([i for i, n in enumerate(counts) for _ in range(n)], dtype=torch.int32)
+        owners = torch.tensor(
+            [i for i, n in enumerate(counts) for _ in range(n)], dtype=torch.int32
+        )
         values = random(len(owners), *shape, 2)[..., 0]  # not contiguous
         result = ops.aggregate(values, owners, len(counts), reduce, backend=backend)
         assert result.shape == (len(counts), *shape)
@@ -48,15 +50,21 @@ class TestAggregate:
             assert_close(result[owner], values[owners == owner].sum(0) / divisor)
 
     def test_gradients(self, backend, reduce):
-        check_three_orders(lambda x: ops.aggregate(x, OWNERS, 6, reduce, backend=backend), random(6, 2))
+        check_three_orders(
+            lambda x: ops.aggregate(x, OWNERS, 6, reduce, backend=backend), random(6, 2)
+        )
 
 
 @needs_scatter
 def test_segment_coo_is_really_called(monkeypatch):
     calls, real = [], segments._segment_coo()
-    monkeypatch.setattr(segments, "_segment_coo", lambda: lambda *a, **k: calls.append(1) or real(*a, **k))
+    monkeypatch.setattr(
+        segments, "_segment_coo", lambda: lambda *a, **k: calls.append(1) or real(*a, **k)
+    )
     ops.aggregate(random(6, 2), OWNERS, 5, backend="segment_coo")
-    assert calls
+    assert len(calls) == 1
+    loss_gradients(random_potential({"kernels": "torch", "aggregate": "segment_coo"}), [crystal()])
+    assert len(calls) > 30
 
 
 def test_absent_torch_scatter_falls_back_with_one_warning(monkeypatch):
@@ -73,7 +81,9 @@ def test_absent_torch_scatter_falls_back_with_one_warning(monkeypatch):
     assert sum("torch-scatter" in str(w.message) for w in caught) == 1
 
 
-@pytest.mark.parametrize(("mode", "weighted"), [("sum", True), ("sum", False), ("mean", False), ("max", False)])
+@pytest.mark.parametrize(
+    ("mode", "weighted"), [("sum", True), ("sum", False), ("mean", False), ("max", False)]
+)
 class TestBags:
     def bag(self, mode, sparse=False):
         def function(table, weights=None):
@@ -108,7 +118,9 @@ class TestBags:
 
     def test_no_items(self, mode, weighted):
         table, nothing = random(3, 2), INDICES[:0]
-        result = ops.embedding_bag(table, nothing, OFFSETS[:2], mode, weights=random(0) if weighted else None)
+        result = ops.embedding_bag(
+            table, nothing, OFFSETS[:2], mode, weights=random(0) if weighted else None
+        )
         assert result.shape == (2, 2) and not result.any()
         assert not torch.autograd.grad(result.sum(), table)[0].any()
 
@@ -174,7 +186,10 @@ def test_activations(name):
         (lambda: ops.embedding_bag(random(4, 2), INDICES, OFFSETS), "out of range"),
         (lambda: ops.embedding_bag(random(6, 2), INDICES, OFFSETS[2:]), "start at 0"),
         (lambda: ops.embedding_bag(random(6, 2), INDICES, OFFSETS.flip(0)), "not sorted"),
-        (lambda: ops.embedding_bag(random(6, 2), INDICES, OFFSETS, "max", weights=random(6)), "sum"),
+        (
+            lambda: ops.embedding_bag(random(6, 2), INDICES, OFFSETS, "max", weights=random(6)),
+            "sum",
+        ),
         (lambda: ops.embed(random(6, 2), -INDICES, method="index"), "out of range"),
         (lambda: ops.embed(random(6, 2), INDICES, method="index", sparse=True), "sparse"),
         (lambda: ops.padding_mask(INDICES, OFFSETS + 1), "out of range"),

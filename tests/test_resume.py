@@ -40,15 +40,21 @@ def assert_resumes_exactly(config, folder):
     minidp.train(config, resume=True)
     minidp.train(config, [f"output={folder}/whole"])
     for name, kind in [("checkpoint", "checkpoint"), ("model", "model"), ("last", "model")]:
-        resumed, whole = (read_file(folder / run / f"{name}.safetensors", kind)[0] for run in ("run", "whole"))
+        resumed, whole = (
+            read_file(folder / run / f"{name}.safetensors", kind)[0] for run in ("run", "whole")
+        )
         torch.testing.assert_close(resumed, whole, atol=0, rtol=0)
     curves = [checkpoint(folder / run)[1]["position"]["curve"] for run in ("run", "whole")]
-    assert [row | {"seconds": 0} for row in curves[0]] == [row | {"seconds": 0} for row in curves[1]]
+    assert [row | {"seconds": 0} for row in curves[0]] == [
+        row | {"seconds": 0} for row in curves[1]
+    ]
 
 
 def fail_at(monkeypatch, number, action):
     step = Trainer.step
-    monkeypatch.setattr(Trainer, "step", lambda self: (self.at.step == number and action(self), step(self))[1])
+    monkeypatch.setattr(
+        Trainer, "step", lambda self: (self.at.step == number and action(self), step(self))[1]
+    )
 
 
 @pytest.mark.parametrize(
@@ -112,7 +118,9 @@ def test_a_used_folder_is_refused(tmp_path):
 def test_what_may_change_on_resume(tmp_path):
     config = small_run(tmp_path)
     minidp.train(config)
-    minidp.train(tmp_path / "run/config.yaml", ["training.steps=8", "ops.kernels=torch"], resume=True)
+    minidp.train(
+        tmp_path / "run/config.yaml", ["training.steps=8", "ops.kernels=torch"], resume=True
+    )
     assert checkpoint(tmp_path / "run")[1]["position"]["step"] == 8
     for override in ("model.node_dim=12", "training.learning_rate=0.5"):
         with pytest.raises(InputError, match=f"{override.split('=')[0]} was"):

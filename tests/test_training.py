@@ -40,7 +40,9 @@ def curve(folder):
 
 @pytest.mark.parametrize("optimizer", ["muon", "adamw"])
 def test_it_learns_unseen_frames(tmp_path, optimizer):
-    config = small_run(tmp_path, [labelled(alloy(s)) for s in range(30)], steps=150, optimizer=optimizer)
+    config = small_run(
+        tmp_path, [labelled(alloy(s)) for s in range(30)], steps=300, optimizer=optimizer
+    )
     unseen = [labelled(alloy(seed)) for seed in range(100, 110)]
     write(tmp_path / "test.xyz", unseen)
     errors = minidp.test(minidp.train(config), tmp_path / "test.xyz")
@@ -74,10 +76,15 @@ def test_metrics_count_only_the_labels_that_exist(tmp_path):
     errors = {"energy": [], "forces": [], "stress": []}
     for atoms, result in zip(frames, potential.predict(frames), strict=True):
         for key, value in getattr(atoms.calc, "results", {}).items():
-            errors[key] += [*np.ravel(getattr(result, key) - value) / (len(atoms) if key == "energy" else 1)]
+            errors[key] += [
+                *np.ravel(getattr(result, key) - value) / (len(atoms) if key == "energy" else 1)
+            ]
     expected = {"frames": 5}
     for key, values in errors.items():
-        expected |= {f"{key}_mae": np.mean(np.abs(values)), f"{key}_rmse": np.mean(np.square(values)) ** 0.5}
+        expected |= {
+            f"{key}_mae": np.mean(np.abs(values)),
+            f"{key}_rmse": np.mean(np.square(values)) ** 0.5,
+        }
     assert minidp.test(potential, tmp_path / "a.xyz") == pytest.approx(expected, rel=1e-9)
 
 
@@ -88,17 +95,23 @@ def test_loss_masks_absent_labels_and_survives_zero_error(tmp_path, kernels):
     for atoms, key in zip(frames, ["stress", "energy", "forces"], strict=True):
         atoms.calc = SinglePointCalculator(atoms, **{key: getattr(potential.predict(atoms), key)})
     write(tmp_path / "a.xyz", frames)
-    batch = Dataset(read_frames([tmp_path], LabelKeys()), potential.architecture).batch([0, 1, 2], potential)
+    batch = Dataset(read_frames([tmp_path], LabelKeys()), potential.architecture).batch(
+        [0, 1, 2], potential
+    )
     output = potential.evaluate(batch.graph, training=True)
     batch.labels["forces"].values.copy_(output.forces.detach()[8:])
     loss = batch_loss(output, batch, {"energy": 1, "forces": 1, "stress": 1})
     assert loss < 1e-3
-    assert all(g.isfinite().all() for g in torch.autograd.grad(loss, potential.network.parameters()))
+    assert all(
+        g.isfinite().all() for g in torch.autograd.grad(loss, potential.network.parameters())
+    )
 
 
 def test_a_wanted_label_in_no_frame(tmp_path):
     config = small_run(tmp_path, [labelled(alloy(s), ("energy",)) for s in range(4)])
-    with pytest.raises(InputError, match=r"no frame has a usable forces.*are: energy.*forces_weight: 0"):
+    with pytest.raises(
+        InputError, match=r"no frame has a usable forces.*are: energy.*forces_weight: 0"
+    ):
         minidp.train(config)
     with pytest.raises(InputError, match="usable stress"):
         minidp.train(config, ["training.forces_weight=0", "training.stress_weight=1"])
@@ -114,22 +127,36 @@ def with_energy(atoms, energy):
 def test_element_energies(tmp_path):
     truth = {"Cu": -3000.0, "Ni": -250.0, "H": -13.0}
     frames = [alloy(seed) for seed in range(9)] + [Atoms("H")]
-    config = small_run(tmp_path, [with_energy(a, sum(truth[s] for s in a.symbols)) for a in frames], steps=0)
+    config = small_run(
+        tmp_path, [with_energy(a, sum(truth[s] for s in a.symbols)) for a in frames], steps=0
+    )
     potential = minidp.train(config)
-    assert dict(zip(potential.elements, potential.element_energies.tolist(), strict=True)) == pytest.approx(truth)
+    assert dict(
+        zip(potential.elements, potential.element_energies.tolist(), strict=True)
+    ) == pytest.approx(truth)
 
     config = small_run(tmp_path, [with_energy(methanol(s), -600.0) for s in range(3)], steps=0)
-    assert minidp.train(config, overwrite=True).element_energies.tolist() == pytest.approx([-100] * 3)
+    assert minidp.train(config, overwrite=True).element_energies.tolist() == pytest.approx(
+        [-100] * 3
+    )
 
 
 def test_init_from(tmp_path):
     parent = random_potential(elements=["H", "Ni", "Cu"])
     parent.save(tmp_path / "parent.safetensors")
-    frames = [with_energy(a, parent.predict(a).energy + 100 * a.symbols.count("Ni")) for a in map(alloy, range(6))]
+    frames = [
+        with_energy(a, parent.predict(a).energy + 100 * a.symbols.count("Ni"))
+        for a in map(alloy, range(6))
+    ]
     config = small_run(tmp_path, frames, steps=0, init_from=tmp_path / "parent.safetensors")
     child = minidp.train(config)
-    assert (child.element_energies - parent.element_energies).tolist() == pytest.approx([0, 100, 0], abs=1e-5)
-    assert_same(child.predict(Atoms("H2", [(0, 0, 0), (1, 0, 0)])), parent.predict(Atoms("H2", [(0, 0, 0), (1, 0, 0)])))
+    assert (child.element_energies - parent.element_energies).tolist() == pytest.approx(
+        [0, 100, 0], abs=1e-5
+    )
+    assert_same(
+        child.predict(Atoms("H2", [(0, 0, 0), (1, 0, 0)])),
+        parent.predict(Atoms("H2", [(0, 0, 0), (1, 0, 0)])),
+    )
     with pytest.raises(InputError, match=r"model.layers is 5, but .* has 3"):
         minidp.train(config, ["model.layers=5"], overwrite=True)
 
@@ -149,7 +176,9 @@ def test_lengths_of_a_run(tmp_path):
     assert float(curve(tmp_path)[-1]["seconds"]) >= 0.6
     assert float(curve(tmp_path)[-1]["learning_rate"]) == 0
     settings = TrainingConfig(learning_rate=1, warmup=0.2)
-    assert [learning_rate(settings, share) for share in (0.1, 0.2, 0.6)] == pytest.approx([0.5, 1, 0.5])
+    assert [learning_rate(settings, share) for share in (0.1, 0.2, 0.6)] == pytest.approx(
+        [0.5, 1, 0.5]
+    )
 
 
 def test_best_and_last_models(tmp_path):
@@ -190,7 +219,11 @@ def test_a_full_neighbour_cache_changes_nothing(tmp_path, monkeypatch):
     data = Dataset(read_frames([tmp_path / "train.extxyz"], LabelKeys()), cached.architecture)
     list(data.in_order(cached))
     assert 0 < sum(n.nbytes for n in data._cache.values()) <= 5000
-    assert_same(minidp.train(small_run(tmp_path), overwrite=True).predict(alloy(1)), cached.predict(alloy(1)), 0)
+    assert_same(
+        minidp.train(small_run(tmp_path), overwrite=True).predict(alloy(1)),
+        cached.predict(alloy(1)),
+        0,
+    )
 
 
 def test_adamw_clipping_and_averaging_match_torch():
@@ -214,7 +247,9 @@ def test_adamw_clipping_and_averaging_match_torch():
 
 def test_orthogonalize_keeps_directions_and_evens_out_sizes():
     generator = torch.Generator().manual_seed(0)
-    matrices = [1e-3 * torch.randn(shape, generator=generator) for shape in [(40, 8), (8, 30), (20, 5)]]
+    matrices = [
+        1e-3 * torch.randn(shape, generator=generator) for shape in [(40, 8), (8, 30), (20, 5)]
+    ]
     for matrix, result in zip(matrices, orthogonalize(matrices), strict=True):
         u, _, v = torch.linalg.svd(matrix, full_matrices=False)
         core = u.T @ result @ v.T

@@ -28,7 +28,7 @@ class _Loader(yaml.SafeLoader):
     depth = 0
     aliases = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: Any, index: Any) -> Any:
         self.aliases += self.check_event(yaml.AliasEvent)
         self.depth += 1
         if self.depth > MAX_DEPTH or self.aliases > MAX_ALIASES:

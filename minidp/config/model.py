@@ -1,7 +1,7 @@
 """The `model` section, and the complete architecture that a model file stores."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from ase.data import chemical_symbols
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
@@ -31,20 +31,34 @@ Radius = Annotated[float, Field(gt=0, le=30)]
 Start = Annotated[float, Field(ge=0)]
 
 
+# `medium` is the defaults.
+PRESETS: dict[str, dict[str, Any]] = {
+    "small": {"layers": 3, "node_dim": 32, "edge_dim": 16, "axis_dim": 4, "fitting_dims": [32]},
+    "medium": {},
+    "large": {
+        "layers": 6,
+        "node_dim": 64,
+        "edge_dim": 64,
+        "angle_dim": 32,
+        "fitting_dims": [64, 64],
+    },
+}
+
+
 class _Network(Section):
     """The settings that never depend on the data."""
 
     precision: Literal["float32", "float64"] = "float32"
     """Of the network. Energies, and sums over atoms, are always float64."""
-    layers: Annotated[int, Field(ge=1, le=64)] = 3
+    layers: Annotated[int, Field(ge=1, le=64)] = 4
     """Message-passing layers."""
-    node_dim: Width = 64
+    node_dim: Width = 48
     """Features of an atom."""
     edge_dim: Width = 32
     """Features of an edge."""
     angle_dim: Width = 16
     """Features of an angle."""
-    axis_dim: Width = 4
+    axis_dim: Width = 6
     """Features that serve as axes in the rotation-invariant products."""
     activation: Activation = "silu"
     """`silu`, `tanh`, or `silut:T`, which is SiLU with a bounded tail above T."""
@@ -52,21 +66,23 @@ class _Network(Section):
     """How a neighbour fades out. Only the polynomial is exactly zero at the cutoff."""
     radial_basis: Literal["bessel", "distance", "inverse"] = "bessel"
     """What an edge starts from. The last two are DeePMD-kit's, with one function each."""
-    radial_size: Annotated[int, Field(ge=1, le=64)] = 16
+    radial_size: Annotated[int, Field(ge=1, le=64)] = 8
     """Bessel functions."""
+    pair_embedding: bool = True
+    """Scale an edge's first features by its two elements, so that angles know them at once."""
     angle_basis: Literal["chebyshev", "cosine"] = "chebyshev"
     """What an angle starts from. `cosine` is DeePMD-kit's, with one function."""
     angle_size: Annotated[int, Field(ge=1, le=64)] = 8
     """Chebyshev polynomials."""
     direction: Literal["unit", "inverse"] = "unit"
     """An edge's direction as a unit vector, or scaled by 1/r as in DeePMD-kit."""
-    fitting_dims: Annotated[list[Width], Field(max_length=16)] = [64, 64]
+    fitting_dims: Annotated[list[Width], Field(max_length=16)] = [48, 48]  # noqa: RUF012
     """Hidden widths of the net that turns an atom's features into its energy."""
     fitting_activation: Activation = "silu"
     """The fitting net's activation."""
     fitting_gates: bool = False
     """Scale each fitting layer after the first by a learnt vector."""
-    residual_init: PositiveFloat = 0.3
+    residual_init: PositiveFloat = 0.7
     """The scale of each layer's updates at the start of training."""
     repulsion: bool = True
     """Add ZBL repulsion between atoms closer than any in the training data."""
@@ -81,14 +97,16 @@ class _Network(Section):
 class ModelConfig(_Network):
     """What is computed. A key left at null follows from the training data."""
 
+    preset: Literal["small", "medium", "large"] = Field("medium", exclude=True)
+    """Sets the depth and the widths; other keys override it."""
     elements: Elements | None = None
     """The elements that the model knows. Default: those in the data."""
     cutoff: Radius | None = None
-    """The longest edge, in Å. Default: 5."""
+    """The longest edge, in Å. Default: 5 to 6, by the density of the data."""
     angle_cutoff: Radius | None = None
-    """The longest edge that forms angles, in Å. Default: 0.75 of `cutoff`."""
+    """The longest edge that forms angles, in Å. Default: 3 to 4.2, by the density."""
     switch_start: Start | None = None
-    """Where edges start to fade, in Å. Default: 0.5 of `cutoff` (0.88 if exponential)."""
+    """Where edges start to fade, in Å. Default: 0.8 of `cutoff` (0.88 if exponential)."""
     angle_switch_start: Start | None = None
     """The same for angles, from `angle_cutoff`."""
     angle_node_dim: Width | None = None
@@ -101,6 +119,13 @@ class ModelConfig(_Network):
     """Its root divides sums over angles. Default: the mean edges within `angle_cutoff`."""
     energy_scale: PositiveFloat | None = None
     """Multiplies the network's output, in eV. Default: the RMS force times 1 Å."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_preset(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            return PRESETS.get(str(given.get("preset")), {}) | given
+        return given
 
 
 class Architecture(_Network):

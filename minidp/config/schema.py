@@ -108,7 +108,7 @@ class TrainingConfig(Section):
     """`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one."""
     optimizer: Literal["muon", "adamw"] = "muon"
     """`muon` uses Muon for hidden matrices and AdamW for the rest."""
-    learning_rate: PositiveFloat = 5e-3
+    learning_rate: PositiveFloat = 1e-2
     """The peak rate. It rises linearly during `warmup`, then falls linearly to zero."""
     warmup: Fraction = 0.03
     """The share of the run spent warming up."""
@@ -119,7 +119,7 @@ class TrainingConfig(Section):
     average_decay: Fraction = 0.99
     """Saved weights are a moving average with this decay. 0 turns averaging off."""
     energy_weight: NonNegativeFloat = 3.0
-    """Weight of the mean energy error, in eV/atom."""
+    """Weight of the mean energy error, in eV/atom. It grows from 0 to this during the run."""
     forces_weight: NonNegativeFloat = 1.0
     """Weight of the mean length of the force error, in eV/Å."""
     stress_weight: NonNegativeFloat | None = None

@@ -86,7 +86,9 @@ def read_system(folder: Path) -> Iterator[Frame]:
     try:
         types = np.array(_words(folder / "type.raw", cure), np.float64)
     except ValueError as error:
-        raise InputError(f"{folder / 'type.raw'}: missing or not a list of types. {cure}") from error
+        raise InputError(
+            f"{folder / 'type.raw'}: missing or not a list of types. {cure}"
+        ) from error
     sets = sorted(path for path in folder.glob("set.*") if path.is_dir())
     if not sets:
         raise InputError(f"{folder}: no set.* folder. Write the system in DeePMD-kit's npy format.")

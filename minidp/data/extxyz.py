@@ -1,4 +1,4 @@
-"""Read extxyz files. ASE parses each frame; this file finds the frames and guards its blind spots."""
+"""Read extxyz files. ASE parses each frame; here we find the frames and guard its blind spots."""
 
 import codecs
 import io
@@ -77,7 +77,7 @@ def _frames(file: TextIO, path: Path) -> Iterator[tuple[Atoms, str]]:
         if not re.fullmatch(r"0*[1-9][0-9]{0,8}", first.strip()) or int(first) > MAX_ATOMS:
             raise InputError(
                 f"{name}: expected a number of atoms from 1 to {MAX_ATOMS:,}, but found "
-                f"{first.strip()[:40]!r}. Check that this is extxyz, and the count of the frame before."
+                f"{first.strip()[:40]!r}. Check that this is extxyz, and the previous count."
             )
         comment, rows = next(lines, ""), list(islice(filled, int(first)))
         if len(rows) < int(first) or _last_number_is_cut(rows):

@@ -31,12 +31,14 @@ class Sampler:
 
     def __init__(self, sizes: Sequence[int], seed: int, frames: int | None, atoms: int) -> None:
         self.seed = seed
-        self.costs, self.budget = (np.ones(len(sizes), int), frames) if frames else (sizes, atoms)
+        self.costs, self.budget = [1] * len(sizes) if frames else sizes, frames or atoms
         self._cached: tuple[int, list[list[int]]] = (-1, [])
 
     def batches(self, epoch: int) -> list[list[int]]:
         if self._cached[0] != epoch:
-            order = np.random.default_rng([self.seed, epoch, 1]).permutation(len(self.costs)).tolist()
+            order = (
+                np.random.default_rng([self.seed, epoch, 1]).permutation(len(self.costs)).tolist()
+            )
             runs = group_by_atoms((self.costs[index] for index in order), self.budget)
             self._cached = epoch, [order[run] for run in runs]
         return self._cached[1]

@@ -52,7 +52,9 @@ class Calculator(calculator.Calculator):
             if not np.array_equal(getattr(atoms, name), getattr(self.atoms, name))
         ]
         for key in ("charge", "spin"):
-            if not np.array_equal(np.array(atoms.info.get(key)), np.array(self.atoms.info.get(key))):
+            if not np.array_equal(
+                np.array(atoms.info.get(key)), np.array(self.atoms.info.get(key))
+            ):
                 changes.append(key)
         return changes
 

@@ -69,7 +69,9 @@ def _refuse_unsupported(params: Mapping[str, Any], path: PathLike) -> None:
         raise InputError(f"{path}: a multi-task checkpoint. Only single-task ones can be imported.")
     descriptor = params["descriptor"]
     if str(descriptor["type"]).lower() != "dpa3":
-        raise InputError(f"{path}: the descriptor is {descriptor['type']}. Only dpa3 can be imported.")
+        raise InputError(
+            f"{path}: the descriptor is {descriptor['type']}. Only dpa3 can be imported."
+        )
     sections = {
         "model": params,
         "descriptor": descriptor,
@@ -113,6 +115,7 @@ def _architecture(params: Mapping[str, Any]) -> dict[str, Any]:
         "angle_switch_start": flow["a_rcut_smth"],
         "switch": "exponential" if flow.get("use_exp_switch") else "polynomial",
         "radial_basis": "distance" if flow.get("edge_init_use_dist") else "inverse",
+        "pair_embedding": False,
         "angle_basis": "cosine",
         "direction": "inverse",
         "max_edges": flow["e_sel"],

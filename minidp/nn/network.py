@@ -25,6 +25,8 @@ class Network(nn.Module):
         self.model, self.phi = model, Activation.named(model.activation)
         self.type_embedding = TypeEmbedNet(model)
         self.edge_embedding = Linear([model.radial_functions], model.edge_dim)
+        pair = [model.node_dim] * 2
+        self.pair_embedding = Linear(pair, model.edge_dim) if model.pair_embedding else None
         self.angle_embedding = nn.Parameter(torch.empty(model.angle_functions, model.angle_dim))
         self.layers = nn.ModuleList(Layer(model, after) for after in reversed(range(model.layers)))
         self.fitting = FittingNet(model)
@@ -40,7 +42,8 @@ class Network(nn.Module):
                 fan_in = 1 if weight is self.type_embedding.table else weight.shape[0]
                 drawn = torch.randn(weight.shape, generator=generator, dtype=torch.float64)
                 weight.copy_(drawn / fan_in**0.5)
-        self.fitting.output.weight *= 0.1  # start near the element energies
+        self.edge_embedding.weight.mul_(0.3)  # the radial basis is about 3 at a bond's length
+        self.fitting.output.weight.mul_(0.5)
         return self
 
     def forward(self, nodes: Tensor, vectors: Tensor, layout: Layout) -> Tensor:
@@ -49,6 +52,10 @@ class Network(nn.Module):
         edges = self.edge_embedding(geometry.radial)
         if self.model.radial_basis == "inverse":
             edges = self.phi(edges)
+        if self.pair_embedding:
+            own, neighbor = (nodes @ part for part in self.pair_embedding.parts())
+            own = own + self.pair_embedding.bias
+            edges = edges * (1 + layout.owner(own) + layout.neighbor(neighbor))
         angles = layout.symmetric(self._embed_angles, geometry.unit)
         for layer in self.layers:
             nodes, edges, angles = layer(nodes, edges, angles, geometry, layout)
@@ -81,4 +88,6 @@ class Network(nn.Module):
     @cached_property
     def _body(self) -> dict[str, nn.Parameter]:
         # Walking the modules takes as long as a small molecule's layer.
-        return {name: p for name, p in self.named_parameters() if p is not self.type_embedding.table}
+        return {
+            name: p for name, p in self.named_parameters() if p is not self.type_embedding.table
+        }

@@ -102,7 +102,10 @@ class Ops:
             vectors = graph.vectors.to(self.device, nodes.dtype).detach().requires_grad_()
             energies = network(nodes, vectors, self.layout(graph, edges))
             (gradient,) = torch.autograd.grad(
-                energies.sum(), vectors, create_graph=training, materialize_grads=True,
+                energies.sum(),
+                vectors,
+                create_graph=training,
+                materialize_grads=True,
                 allow_unused=True,
             )
         return (energies if training else energies.detach()).double(), gradient.double()

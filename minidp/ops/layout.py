@@ -72,7 +72,9 @@ class FlatLayout:
         first, second = angle_indices(counts, graph.close_count, graph.angle_count)
         angle_offsets = offsets_of(counts[built.owners])
         self.close_ids = at.result(starts[built.owners] + ranks_within(built.owners, built.offsets))
-        self.close_edges = Segments(at.result(built.owners), at.result(built.offsets), built.backend)
+        self.close_edges = Segments(
+            at.result(built.owners), at.result(built.offsets), built.backend
+        )
         self.angles = Segments(at.result(first), at.result(angle_offsets), edges.backend)
         self.second_ids = at.result(second)
         self.bagged = edges.backend == "embedding_bag"

@@ -65,7 +65,9 @@ class Checkpoint:
             model = validate(Architecture, self.header["model"], str(self.path))
             self._check_same_run(config, model, data)
             weights = {k[6:]: v for k, v in self.tensors.items() if k.startswith("model/")}
-            potential = assemble(model, weights, self.path, None, config.ops, config.training.device)
+            potential = assemble(
+                model, weights, self.path, None, config.ops, config.training.device
+            )
             optimizer = Optimizer(potential.network, config.training)
             optimizer.restore(self.tensors)
             return potential, optimizer, Position(**self.header["position"])

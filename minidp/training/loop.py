@@ -35,7 +35,6 @@ class Trainer:
 
     def __post_init__(self) -> None:
         settings = self.settings = self.config.training
-        self.weights = loss_weights(settings)
         atoms = settings.batch_atoms or BATCH_ATOMS
         self.sampler = Sampler(self.train.sizes, settings.seed, settings.batch_size, atoms)
 
@@ -69,8 +68,9 @@ class Trainer:
         at = self.at
         batches = self.sampler.batches(at.epoch)
         batch = self.train.batch(batches[at.batch], self.potential)
-        loss = batch_loss(self.potential.evaluate(batch.graph, training=True), batch, self.weights)
-        value, rate = loss.item(), learning_rate(self.settings, self.share(ahead=0.5))
+        share, output = self.share(ahead=0.5), self.potential.evaluate(batch.graph, training=True)
+        loss = batch_loss(output, batch, loss_weights(self.settings, share))
+        value, rate = loss.item(), learning_rate(self.settings, share)
         if not (math.isfinite(value) and self.optimizer.step(loss, rate, at.step)):
             raise InputError(
                 f"the loss or its gradient is not finite at step {at.step + 1}, on: {batch.names}. "
@@ -92,7 +92,7 @@ class Trainer:
     def validate(self) -> None:
         at, model = self.at, self.averaged()
         errors = measure(model, self.valid)
-        loss, metrics = errors.loss(self.weights), errors.metrics()
+        loss, metrics = errors.loss(loss_weights(self.settings)), errors.metrics()
         del metrics["frames"]
         best = at.best_loss is None or loss <= at.best_loss or not self.folder.best.exists()
         if best:

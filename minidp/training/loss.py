@@ -21,11 +21,16 @@ def lengths(errors: Tensor) -> Tensor:
     return torch.sqrt(errors.reshape(errors.shape[0], -1).square().sum(1) + _ROUNDING**2)
 
 
-def loss_weights(config: TrainingConfig) -> dict[str, float]:
-    """The labels that count, with their weights."""
+def loss_weights(config: TrainingConfig, share: float = 1.0) -> dict[str, float]:
+    """The labels that count, with their weights when this share of the run is done."""
     stress = STRESS_WEIGHT if config.stress_weight is None else config.stress_weight
     weights = {"energy": config.energy_weight, "forces": config.forces_weight, "stress": stress}
-    return {name: weight for name, weight in weights.items() if weight}
+    weights = {name: weight for name, weight in weights.items() if weight}
+    # While the steps are large, the energy error is mostly a wandering offset, and its gradient
+    # is noise that slows the learning of forces.
+    if "energy" in weights and "forces" in weights:
+        weights["energy"] *= share**2
+    return weights
 
 
 def batch_loss(output: Output, batch: Batch, weights: dict[str, float]) -> Tensor:

@@ -16,7 +16,7 @@ from minidp.training.muon import orthogonalize
 
 ADAM_BETAS = (0.9, 0.99)
 ADAM_EPSILON = 1e-8
-MUON_MOMENTUM = 0.95
+MUON_MOMENTUM = 0.97
 
 
 def _adam(weight: Tensor, first: Tensor, second: Tensor, g: Tensor, rate: float, step: int) -> None:
@@ -62,7 +62,9 @@ class Optimizer:
     def step(self, loss: Tensor, rate: float, steps_done: int) -> bool:
         """Returns False, with nothing changed, if the gradient is not finite."""
         config, step = self.config, steps_done + 1
-        *dense, table = torch.autograd.grad(loss, list(self.weights.values()), materialize_grads=True)
+        *dense, table = torch.autograd.grad(
+            loss, list(self.weights.values()), materialize_grads=True
+        )
         torch._foreach_copy_(self.dense_gradients, dense)
         # Only the rows of the batch's elements move, so an absent element keeps its row.
         if table.is_sparse:

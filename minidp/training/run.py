@@ -35,7 +35,9 @@ def _usable_frames(config: Config, paths: list[str], training: bool) -> list[Fra
             cure = f"Name it with data.{label}_key, or set training.{label}_weight: 0."
             require_label(frames, label, cure)
     if len(usable) < len(frames):
-        log.info("%d frames have no label to learn from, and are left out", len(frames) - len(usable))
+        log.info(
+            "%d frames have no label to learn from, and are left out", len(frames) - len(usable)
+        )
     return usable
 
 
@@ -99,7 +101,9 @@ def train(
         trainer = _trainer(settings, folder, checkpoint)
         if overwrite:  # only now: a mistake in the config or the data has cost nothing
             folder.clear()
-        own_file = isinstance(source, str | Path) and Path(source).resolve() == folder.config.resolve()
+        own_file = (
+            isinstance(source, str | Path) and Path(source).resolve() == folder.config.resolve()
+        )
         if not own_file:
             folder.write_config(settings, trainer.potential.architecture)
         console.start(folder.log)

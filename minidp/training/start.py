@@ -10,14 +10,17 @@ from ase.data import chemical_symbols, covalent_radii
 from minidp.config import Architecture, Config, ModelConfig, validate
 from minidp.data import Dataset, Frame
 from minidp.errors import InputError
+from minidp.graph import find_neighbors
 from minidp.nn import Network
 from minidp.ops.dispatch import resolve_device
 from minidp.potential import Potential, load
 
-CUTOFF = 5.0
-ANGLE_CUTOFF_SHARE = 0.75
+# A cutoff is the radius that holds about this many neighbours, within these limits in Å.
+EDGES, CUTOFF_LIMITS = 45, (5.0, 6.0)
+ANGLE_EDGES, ANGLE_CUTOFF_LIMITS = 15, (3.0, 4.2)
+MOLECULAR_DENSITY = 0.1  # atoms/Å³, for data with no periodic frame
 CONTACT_SHARE = 0.9
-SWITCH_START_SHARE = {"polynomial": 0.5, "exponential": 0.88}
+SWITCH_START_SHARE = {"polynomial": 0.8, "exponential": 0.88}
 
 
 @dataclass(frozen=True)
@@ -28,9 +31,24 @@ class _Reach:
     max_angle_edges: int | None
 
 
+def _density(frames: Sequence[Frame]) -> float:
+    """Atoms/Å³ within 5 Å of an atom, so that a slab's vacuum does not count."""
+    periodic = [frame.structure for frame in frames if frame.structure.pbc.any()]
+    sample, probe = periodic[:: 1 + len(periodic) // 200], _Reach(5.0, 5.0, None, None)
+    if not sample:
+        return MOLECULAR_DENSITY
+    counts = np.concatenate([find_neighbors(structure, probe).counts for structure in sample])
+    return max(counts.mean(), 1.0) / (4 / 3 * np.pi * probe.cutoff**3)
+
+
 def _reach(model: ModelConfig, frames: Sequence[Frame]) -> _Reach:
-    cutoff = model.cutoff or max(CUTOFF, model.angle_cutoff or 0)
-    angle_cutoff = model.angle_cutoff or ANGLE_CUTOFF_SHARE * cutoff
+    density = _density(frames)
+
+    def radius(neighbors: int, limits: tuple[float, float]) -> float:
+        return round(float(np.clip((neighbors / density / (4 / 3 * np.pi)) ** (1 / 3), *limits)), 1)
+
+    cutoff = model.cutoff or max(radius(EDGES, CUTOFF_LIMITS), model.angle_cutoff or 0)
+    angle_cutoff = model.angle_cutoff or min(radius(ANGLE_EDGES, ANGLE_CUTOFF_LIMITS), cutoff)
     return _Reach(cutoff, angle_cutoff, model.max_edges, model.max_angle_edges)
 
 

@@ -16,7 +16,7 @@ DONE, WORKSPACE_TOO_SMALL, INVALID = range(3)
 _MODEL_SIZES = (
     *("layers", "node_dim", "edge_dim", "angle_dim", "axis_dim", "angle_node_dim"),
     *("angle_edge_dim", "radial_functions", "angle_functions", "smooth_edge_update"),
-    "fitting_gates",
+    *("fitting_gates", "pair_embedding"),
 )
 _MODEL_NUMBERS = (
     *("cutoff", "switch_start", "angle_cutoff", "angle_switch_start", "edge_norm", "angle_norm"),
@@ -59,8 +59,12 @@ class Call(ctypes.Structure):
 def array(tensor: Tensor, dtype: torch.dtype, flat_as_row: bool = False) -> Array:
     """Describe `tensor`, which the caller keeps alive. C++ checks shapes, but cannot see types."""
     shape = tensor.shape
-    if tensor.dtype != dtype or not (tensor.is_cpu and tensor.is_contiguous() and 0 < len(shape) < 3):
-        raise ValueError(f"the kernels need contiguous {dtype} on the CPU, not {tensor.dtype} {shape}")
+    if tensor.dtype != dtype or not (
+        tensor.is_cpu and tensor.is_contiguous() and 0 < len(shape) < 3
+    ):
+        raise ValueError(
+            f"the kernels need contiguous {dtype} on the CPU, not {tensor.dtype} {shape}"
+        )
     if len(shape) == 2:
         return Array(tensor.data_ptr(), *shape)
     return Array(tensor.data_ptr(), *((1, shape[0]) if flat_as_row else (shape[0], 1)))
@@ -85,6 +89,7 @@ def describe_model(model: Architecture, fitting_dims: Tensor) -> Model:
 def weight_order(model: Architecture) -> Iterator[str]:
     """Every name that a weight can have, in the order that `src/weights.h` reads them."""
     yield from ("edge_embedding.weight", "edge_embedding.bias", "angle_embedding")
+    yield from ("pair_embedding.weight", "pair_embedding.bias")
     blocks = ("node_self", "node_symmetric", "node_message", "edge_self", "edge_angle")
     for layer in range(model.layers):
         for block in (*blocks, "angle_message", "angle_self"):

@@ -99,7 +99,9 @@ class NativeKernels:
         gradient: Tensor,
         **outputs: Any,
     ) -> None:
-        indices = [t.contiguous() for t in (graph.edge_offsets, graph.close_counts, graph.neighbors)]
+        indices = [
+            t.contiguous() for t in (graph.edge_offsets, graph.close_counts, graph.neighbors)
+        ]
         vectors, nodes = graph.vectors.contiguous(), nodes.contiguous()
         model = self._architecture
         angle_bytes = graph.angle_count * model.angle_dim * model.layers * nodes.element_size()

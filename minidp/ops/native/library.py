@@ -36,5 +36,7 @@ def load_library(precision: str) -> tuple[str, ctypes.CDLL]:
     name = os.environ.get("MINIDP_INSTRUCTION_SET") or available[-1]
     library = _open(name, precision) if name in available else None
     if library is None:
-        raise InputError(f"MINIDP_INSTRUCTION_SET is {name}. Here it can be {', '.join(available)}.")
+        raise InputError(
+            f"MINIDP_INSTRUCTION_SET is {name}. Here it can be {', '.join(available)}."
+        )
     return name, library

@@ -50,12 +50,15 @@ class AngleBlock {
                 update_backward(l, j);
                 worker.learn.matrix(w.angle_self.angle, a, worker.self_z, n);
             }
-            if (l == 0) basis_backward(j);
-            else to_input(w, row(s.dangles, j), w.updates_angles ? Write::add : Write::replace);
+            if (l == 0)
+                basis_backward(j);
+            else
+                to_input(w, row(s.dangles, j), w.updates_angles ? Write::add : Write::replace);
         }
 
         project_backward(l, w.angle_message, worker.dmessage_terms, s.dterms.angle_message_own);
-        if (w.updates_angles) project_backward(l, w.angle_self, worker.dself_terms, s.dterms.angle_own);
+        if (w.updates_angles)
+            project_backward(l, w.angle_self, worker.dself_terms, s.dterms.angle_own);
         for (Index k = 0; !training && k < n; ++k) {
             s.dshapes[atom.edge + k].t += sum_lanes(worker.dswitch.get(k, 0));
         }
@@ -88,7 +91,8 @@ class AngleBlock {
         if (training) return;
         const Matrix dbasis = worker.dbasis;
         to_input(w, dbasis, Write::replace);
-        if (w.updates_angles) multiply(dbasis, row(s.dangles, j), embedding.backward, n, Write::add);
+        if (w.updates_angles)
+            multiply(dbasis, row(s.dangles, j), embedding.backward, n, Write::add);
         EdgeShape* const dshapes = s.dshapes + atom.edge;
         Number du[3] = {};
         for (Index k = 0; k < n; ++k) {
@@ -115,10 +119,12 @@ class AngleBlock {
                 worker.message_terms);
     }
     void project_self(Index l) const {
-        project(l, s.weights.layers[l].angle_self, s.layers[l].terms.angle_own, worker.self_terms[l]);
+        project(l, s.weights.layers[l].angle_self, s.layers[l].terms.angle_own,
+                worker.self_terms[l]);
     }
 
-    void project_backward(Index l, const AngleLinear& w, const AngleTerms& dterms, Matrix down) const {
+    void project_backward(Index l, const AngleLinear& w, const AngleTerms& dterms,
+                          Matrix down) const {
         const Matrix e = s.layers[l].edges.from(atom.edge), de = s.dedges.from(atom.edge);
         worker.learn.through(w.first, e, de, dterms.first, n);
         worker.learn.through(w.second, e, de, dterms.second, n);
@@ -131,7 +137,8 @@ class AngleBlock {
 
     void to_input(const LayerWeights& w, Matrix da, Write write) const {
         multiply(da, worker.message_z, w.angle_message.angle.backward, n, write);
-        if (w.updates_angles) multiply(da, worker.self_z, w.angle_self.angle.backward, n, Write::add);
+        if (w.updates_angles)
+            multiply(da, worker.self_z, w.angle_self.angle.backward, n, Write::add);
     }
 
     // ---- The two equations. Each backward step turns z, in place, into its derivative.
@@ -179,7 +186,8 @@ class AngleBlock {
             const Lanes first = terms.first.get(j, c);
             const Vec scale = w.angle_self_scale[c];
             for (Index k = 0; k < n; ++k) {
-                out.set(k, c, a.get(k, c) + phi(z.get(k, c) + first + terms.second.get(k, c)).y * scale);
+                out.set(k, c,
+                        a.get(k, c) + phi(z.get(k, c) + first + terms.second.get(k, c)).y * scale);
             }
         }
     }

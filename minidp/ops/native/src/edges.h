@@ -13,16 +13,24 @@ namespace {
 class EdgeBlock {
   public:
     EdgeBlock(const State& state, const Worker& worker, const Atom& atom, Index l)
-        : s(state), worker(worker), atom(atom), l(l), w(state.weights.layers[l]),
-          layer(state.layers[l]), e(layer.edges.from(atom.edge)), de(state.dedges.from(atom.edge)),
-          shapes(state.shapes + atom.edge), neighbors(state.graph.neighbors + atom.edge),
+        : s(state),
+          worker(worker),
+          atom(atom),
+          l(l),
+          w(state.weights.layers[l]),
+          layer(state.layers[l]),
+          e(layer.edges.from(atom.edge)),
+          de(state.dedges.from(atom.edge)),
+          shapes(state.shapes + atom.edge),
+          neighbors(state.graph.neighbors + atom.edge),
           // All far edges have m = 0, so one row serves them, unless they have m = e instead.
           m_rows(state.model.smooth_edge_update ? atom.width + 1 : atom.edges) {}
 
     void forward() const {
         sum_messages();
         sum_moments(layer.sums.edge_moments, [&](Index k) { return e.from(k); });
-        sum_moments(layer.sums.neighbor_moments, [&](Index k) { return layer.nodes.from(neighbors[k]); });
+        sum_moments(layer.sums.neighbor_moments,
+                    [&](Index k) { return layer.nodes.from(neighbors[k]); });
         if (!w.updates_edges) return;
         AngleBlock(s, worker, atom).forward(l);
         update_edges();
@@ -141,7 +149,8 @@ class EdgeBlock {
             spread(s.dsums.edge_moments, e.from(k), de.from(k));
             spread(s.dsums.neighbor_moments, layer.nodes.from(neighbors[k]),
                    worker.dneighbor.from(neighbors[k]));
-            for (int x = 0; !training && x < 3; ++x) s.dshapes[atom.edge + k].w[x] += sum_lanes(dw[x]);
+            for (int x = 0; !training && x < 3; ++x)
+                s.dshapes[atom.edge + k].w[x] += sum_lanes(dw[x]);
         }
     }
 
@@ -155,8 +164,10 @@ class EdgeBlock {
             const Number t = shapes[j].t * norm;
             for (Index c = 0; c < m.width; c += lanes) m.set(j, c, sums.get(j, c) * t);
         }
-        if (s.model.smooth_edge_update) m.from(atom.width).clear(1);
-        else m.from(atom.width).copy(e.from(atom.width), atom.edges - atom.width);
+        if (s.model.smooth_edge_update)
+            m.from(atom.width).clear(1);
+        else
+            m.from(atom.width).copy(e.from(atom.width), atom.edges - atom.width);
         affine(worker.update, m, w.edge_angle.matrix, w.edge_angle.bias, m_rows);
     }
 
@@ -172,9 +183,12 @@ class EdgeBlock {
         const Matrix z = edge_product(w.edge_self);
         for (Index k = 0; k < atom.edges; ++k) {
             const Matrix from_angles = update.from(m_row(k));
-            activate(z, k, layer.terms.edge_own, layer.terms.edge_neighbor, [&](Index c, Activated self) {
-                next.set(k, c, e.get(k, c) + self.y * w.edge_self_scale[c] + from_angles.get(0, c));
-            });
+            activate(z, k, layer.terms.edge_own, layer.terms.edge_neighbor,
+                     [&](Index c, Activated self) {
+                         next.set(
+                             k, c,
+                             e.get(k, c) + self.y * w.edge_self_scale[c] + from_angles.get(0, c));
+                     });
         }
     }
 
@@ -203,11 +217,12 @@ class EdgeBlock {
     void self_update_backward() const {
         const Matrix z = edge_product(w.edge_self);
         for (Index k = 0; k < atom.edges; ++k) {
-            activate(z, k, layer.terms.edge_own, layer.terms.edge_neighbor, [&](Index c, Activated phi) {
-                const Lanes d = de.get(k, c);
-                z.set(k, c, d * w.edge_self_scale[c] * phi.slope);
-                worker.learn.vector(w.edge_self_scale, c, d * phi.y);
-            });
+            activate(z, k, layer.terms.edge_own, layer.terms.edge_neighbor,
+                     [&](Index c, Activated phi) {
+                         const Lanes d = de.get(k, c);
+                         z.set(k, c, d * w.edge_self_scale[c] * phi.slope);
+                         worker.learn.vector(w.edge_self_scale, c, d * phi.y);
+                     });
         }
         linear_backward(w.edge_self, z, s.dterms.edge_own, worker.dedge_neighbor);
     }

@@ -23,7 +23,8 @@ inline void fit(const State& s, const Worker& worker) {
             for (Index c = 0; c < z.width; c += lanes) {
                 y.set(i, c, phi(z.get(i, c)).y * (w.gated ? w.gate[c] : splat(1)));
             }
-            for_skips(w.linear.matrix, [&](Index in, Index out) { y.add_one(i, out, x.get_one(i, in)); });
+            for_skips(w.linear.matrix,
+                      [&](Index in, Index out) { y.add_one(i, out, x.get_one(i, in)); });
         }
     }
     if (training) return;
@@ -62,7 +63,8 @@ inline void fit_backward(const State& s, const Worker& worker) {
         }
         through(w.linear, x, z);
         for (Index i = 0; i < rows; ++i) {
-            for_skips(w.linear.matrix, [&](Index in, Index out) { x.add_one(i, in, dy.get_one(i, out)); });
+            for_skips(w.linear.matrix,
+                      [&](Index in, Index out) { x.add_one(i, in, dy.get_one(i, out)); });
         }
     }
     worker.own(s.dnodes).copy(worker.own(s.fitting_x[0]), rows);

@@ -13,7 +13,9 @@ EXPORT int minidp_processor_level() {
     __builtin_cpu_init();
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;
     return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-                   __builtin_cpu_supports("avx512vl") ? 2 : 1;
+                   __builtin_cpu_supports("avx512vl")
+               ? 2
+               : 1;
 #else
     return 0;
 #endif

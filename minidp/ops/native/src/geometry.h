@@ -1,4 +1,4 @@
-// From edge vectors to switches, directions and first edge features, and back: nn/geometry.py.
+// From edge vectors to switches, directions and bases, and back: nn/geometry.py.
 #pragma once
 #include "state.h"
 
@@ -72,21 +72,9 @@ inline void measure_edges(const State& s, const Worker& worker, const Atom& atom
         const Radial f(r, s.model, k < atom.width);
         EdgeShape& shape = s.shapes[atom.edge + k];
         shape.s = narrow(f.s), shape.t = narrow(f.t);
-        for (int x = 0; x < 3; ++x) shape.w[x] = narrow(f.w * d[x]), shape.u[x] = narrow(f.u * d[x]);
+        for (int x = 0; x < 3; ++x)
+            shape.w[x] = narrow(f.w * d[x]), shape.u[x] = narrow(f.u * d[x]);
         radial_basis(r, f.s, s.model, [&](Index n, auto b) { radial.set_one(k, n, narrow(b)); });
-    }
-}
-
-inline void embed_edges(const State& s, const Worker& worker, const Atom& atom) {
-    const Linear& w = s.weights.edge_embedding;
-    const Matrix e = s.layers[0].edges.from(atom.edge);
-    measure_edges(s, worker, atom);
-    if (!training) std::fill_n(s.dshapes + atom.edge, atom.edges, EdgeShape{});
-    affine(e, worker.radial, w.matrix, w.bias, atom.edges);
-    if (s.model.radial_basis != inverse_basis) return;
-    const Activation phi(s.model.activation);
-    for (Index k = 0; k < atom.edges; ++k) {
-        for (Index c = 0; c < e.width; c += lanes) e.set(k, c, phi(e.get(k, c)).y);
     }
 }
 
@@ -105,28 +93,10 @@ inline void write_gradient(const State& s, const Atom& atom, Matrix dradial) {
                      [&](Index n, Wide b) { dr += b.tangent * value(dradial.get_one(k, n)); });
         double* out = static_cast<double*>(s.call.gradient.data) + 3 * (atom.edge + k);
         for (int x = 0; x < 3; ++x) {
-            out[x] = dr / r.value * d[x] + f.w.value * value(shape.w[x]) + f.u.value * value(shape.u[x]);
+            out[x] =
+                dr / r.value * d[x] + f.w.value * value(shape.w[x]) + f.u.value * value(shape.u[x]);
         }
     }
-}
-
-inline void embed_edges_backward(const State& s, const Worker& worker, const Atom& atom) {
-    const Linear& w = s.weights.edge_embedding;
-    const Matrix de = s.dedges.from(atom.edge), z = worker.update;
-    const bool activated = s.model.radial_basis == inverse_basis;
-    if (training || activated) measure_edges(s, worker, atom);
-    if (activated) {
-        const Activation phi(s.model.activation);
-        affine(z, worker.radial, w.matrix, w.bias, atom.edges);
-        for (Index k = 0; k < atom.edges; ++k) {
-            for (Index c = 0; c < z.width; c += lanes) de.set(k, c, de.get(k, c) * phi(z.get(k, c)).slope);
-        }
-    }
-    worker.learn.matrix(w.matrix, worker.radial, de, atom.edges);
-    worker.learn.bias(w.bias, de, atom.edges);
-    if (training) return;
-    multiply(worker.radial, de, w.matrix.backward, atom.edges);
-    write_gradient(s, atom, worker.radial);
 }
 
 }  // namespace

@@ -34,7 +34,8 @@ struct Graph {
 
     explicit Graph(const Call& call)
         : neighbors(static_cast<const Index*>(call.neighbors.data)),
-          atom_count(call.nodes.rows), edge_count(call.neighbors.rows) {
+          atom_count(call.nodes.rows),
+          edge_count(call.neighbors.rows) {
         check_model(*call.model);
         require(atom_count >= 0 && edge_count >= 0, "a size is negative");
         require(call.threads >= 1 && call.angle_stride >= 1, "threads and stride must be positive");
@@ -64,7 +65,8 @@ struct Graph {
             most_edges = std::max(most_edges, edges), most_close = std::max(most_close, width);
         }
         bool inside = true;
-        for (Index e = 0; e < edge_count; ++e) inside &= neighbors[e] >= 0 && neighbors[e] < atom_count;
+        for (Index e = 0; e < edge_count; ++e)
+            inside &= neighbors[e] >= 0 && neighbors[e] < atom_count;
         require(inside, "neighbors must be atoms of the graph");
     }
 

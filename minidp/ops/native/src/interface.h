@@ -19,7 +19,7 @@ enum RadialBasis : Index { bessel_basis, distance_basis, inverse_basis };
 // The fields of the Python Architecture with the same names.
 struct Model {
     Index layers, node_dim, edge_dim, angle_dim, axis_dim, angle_node_dim, angle_edge_dim;
-    Index radial_functions, angle_functions, smooth_edge_update, fitting_gates;
+    Index radial_functions, angle_functions, smooth_edge_update, fitting_gates, pair_embedding;
     double cutoff, switch_start, angle_cutoff, angle_switch_start, edge_norm, angle_norm;
     Index radial_basis, exponential_switch, inverse_direction;
     ActivationSpec activation, fitting_activation;
@@ -44,9 +44,9 @@ struct Call {
     const Array* weight_gradients;
 
     Index threads;
-    Index angle_stride;   // keep the angles of every such layer; rebuild the others
-    Index weights_packed;  // the workspace still holds these weights from an earlier call
-    Array workspace;      // bytes
+    Index angle_stride;      // keep the angles of every such layer; rebuild the others
+    Index weights_packed;    // the workspace still holds these weights from an earlier call
+    Array workspace;         // bytes
     Index workspace_needed;  // set by the call
     char error[200];
 };

@@ -15,7 +15,9 @@ struct Matrix {
     Real* data = nullptr;
     Index width = 0;
 
-    INLINE Real* place(Index row, Index column) const { return data + row * planes * width + column; }
+    INLINE Real* place(Index row, Index column) const {
+        return data + row * planes * width + column;
+    }
     INLINE Matrix from(Index row) const { return {place(row, 0), width}; }
 
     INLINE Lanes get(Index row, Index column) const {
@@ -27,7 +29,9 @@ struct Matrix {
         vec(p) = value(x);
         if (training) vec(p + width) = tangent(x);
     }
-    INLINE void add(Index row, Index column, Lanes x) const { set(row, column, get(row, column) + x); }
+    INLINE void add(Index row, Index column, Lanes x) const {
+        set(row, column, get(row, column) + x);
+    }
 
     INLINE Number get_one(Index row, Index column) const {
         const Real* p = place(row, column);
@@ -93,8 +97,10 @@ template <int rows, int vectors, bool outer> INLINE void product_block(const Pro
 
 template <int rows, int vectors, bool outer>
 INLINE void product_rest(const Product& p, Index row, Index left) {
-    if (left == rows) product_block<rows, vectors, outer>(p, row);
-    else if constexpr (rows > 1) product_rest<rows - 1, vectors, outer>(p, row, left);
+    if (left == rows)
+        product_block<rows, vectors, outer>(p, row);
+    else if constexpr (rows > 1)
+        product_rest<rows - 1, vectors, outer>(p, row, left);
 }
 
 // One panel of at most `panel` columns.
@@ -130,7 +136,8 @@ struct Packed {
 };
 
 // y = x w, on the leading columns of x and y that w has rows and columns for.
-INLINE void multiply(Matrix y, Matrix x, const Packed& w, Index rows, Write write = Write::replace) {
+INLINE void multiply(Matrix y, Matrix x, const Packed& w, Index rows,
+                     Write write = Write::replace) {
     for (Index c = 0; c < w.width; c += panel) {
         const Index size = w.panel_width(c);
         const Real* b = w.data + c * w.rows;

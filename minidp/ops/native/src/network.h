@@ -9,6 +9,7 @@
 #include <cstdio>
 
 #include "edges.h"
+#include "embedding.h"
 #include "fitting.h"
 #include "nodes.h"
 
@@ -18,7 +19,8 @@ template <class Work> void for_atoms(const State& s, const Worker& worker, const
     for (Index i = 0; i < worker.count; ++i) work(s.graph.atoms[worker.begin + i]);
 }
 
-template <class Work> void for_node_features(const State& s, const Worker& worker, const Work& work) {
+template <class Work>
+void for_node_features(const State& s, const Worker& worker, const Work& work) {
     for (Index i = worker.begin; i < worker.begin + worker.count; ++i) {
         for (Index c = 0; c < s.model.node_dim; ++c) work(i, c, i * s.model.node_dim + c);
     }
@@ -30,7 +32,8 @@ inline void sweep(const State& s, const std::vector<Worker>& workers) {
     const auto step = [&](const auto& work) {
         in_parallel(call.threads, [&](Index thread) { work(workers[thread]); });
     };
-    if (!call.weights_packed) in_parallel(call.threads, [&](Index thread) { s.weights.pack(thread); });
+    if (!call.weights_packed)
+        in_parallel(call.threads, [&](Index thread) { s.weights.pack(thread); });
 
     step([&](const Worker& worker) {
         if (training) std::fill_n(worker.learn.gradients, s.weights.gradient_size, 0);
@@ -48,8 +51,10 @@ inline void sweep(const State& s, const std::vector<Worker>& workers) {
                 EdgeBlock(s, worker, atom, l).forward();
             });
             NodeBlock(s, worker, l).update();
-            if (l + 1 < s.model.layers) NodeBlock(s, worker, l + 1).project();
-            else fit(s, worker), fit_backward(s, worker);
+            if (l + 1 < s.model.layers)
+                NodeBlock(s, worker, l + 1).project();
+            else
+                fit(s, worker), fit_backward(s, worker);
         });
     }
 
@@ -58,6 +63,8 @@ inline void sweep(const State& s, const std::vector<Worker>& workers) {
             for (Matrix x : {worker.dneighbor, worker.dmessage_neighbor, worker.dedge_neighbor}) {
                 x.clear(s.graph.atom_count);
             }
+            if (training && s.weights.layers[l].with_pair)
+                worker.dpair_neighbor.clear(s.graph.atom_count);
             NodeBlock(s, worker, l).update_backward();
             for_atoms(s, worker, [&](const Atom& atom) {
                 EdgeBlock(s, worker, atom, l).backward();
@@ -83,7 +90,8 @@ inline Status run(Call& call) noexcept {
         State state(call);
         const std::vector<Index> bounds = state.graph.split(call.threads, state.model);
         std::vector<Worker> workers;
-        for (Index t = 0; t < call.threads; ++t) workers.emplace_back(state, bounds[t], bounds[t + 1]);
+        for (Index t = 0; t < call.threads; ++t)
+            workers.emplace_back(state, bounds[t], bounds[t + 1]);
         call.workspace_needed = state.arena.needed();
         if (!state.arena.fits()) return workspace_too_small;
         sweep(state, workers);

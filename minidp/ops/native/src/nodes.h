@@ -11,16 +11,27 @@ namespace {
 class NodeBlock {
   public:
     NodeBlock(const State& state, const Worker& worker, Index l)
-        : s(state), worker(worker), l(l), rows(worker.count), w(state.weights.layers[l]),
-          layer(state.layers[l]), n(worker.own(layer.nodes)), dn(worker.own(state.dnodes)) {}
+        : s(state),
+          worker(worker),
+          l(l),
+          rows(worker.count),
+          w(state.weights.layers[l]),
+          layer(state.layers[l]),
+          n(worker.own(layer.nodes)),
+          dn(worker.own(state.dnodes)) {}
 
     void project() const {
         for_own_terms(layer.terms, [&](Matrix term, const Weight& matrix, const Weight& bias) {
             affine(term, n, matrix, bias, rows);
         });
-        multiply(worker.own(layer.terms.message_neighbor), n, w.node_message.neighbor.forward, rows);
+        multiply(worker.own(layer.terms.message_neighbor), n, w.node_message.neighbor.forward,
+                 rows);
         if (w.updates_edges) {
             multiply(worker.own(layer.terms.edge_neighbor), n, w.edge_self.neighbor.forward, rows);
+        }
+        if (w.with_pair) {
+            multiply(worker.own(layer.terms.pair_neighbor), n, s.weights.pair_neighbor.forward,
+                     rows);
         }
     }
 
@@ -38,7 +49,8 @@ class NodeBlock {
                 }
             }
         };
-        const auto through_neighbors = [&](const Weight& matrix, Matrix dterm, Matrix Worker::*share) {
+        const auto through_neighbors = [&](const Weight& matrix, Matrix dterm,
+                                           Matrix Worker::*share) {
             dterm.clear(rows), collect(dterm, share);
             worker.learn.through(matrix, n, dn, dterm, rows);
         };
@@ -48,6 +60,10 @@ class NodeBlock {
         if (w.updates_edges) {
             through_neighbors(w.edge_self.neighbor, worker.own(s.dterms.edge_neighbor),
                               &Worker::dedge_neighbor);
+        }
+        if (w.with_pair) {
+            through_neighbors(s.weights.pair_neighbor, worker.own(s.dterms.pair_neighbor),
+                              &Worker::dpair_neighbor);
         }
     }
 
@@ -73,7 +89,8 @@ class NodeBlock {
     }
 
     void update_backward() const {
-        const Matrix message = worker.own(layer.sums.message), dmessage = worker.own(s.dsums.message);
+        const Matrix message = worker.own(layer.sums.message),
+                     dmessage = worker.own(s.dsums.message);
         const Real norm = 1 / s.model.edge_norm;
         for (Index i = 0; i < rows; ++i) {
             for (Index c = 0; c < n.width; c += lanes) {
@@ -114,6 +131,7 @@ class NodeBlock {
             use(worker.own(terms.angle_message_own), w.angle_message.own, w.angle_message.bias);
         }
         if (w.updates_angles) use(worker.own(terms.angle_own), w.angle_self.own, w.angle_self.bias);
+        if (w.with_pair) use(worker.own(terms.pair_own), s.weights.pair_own, s.weights.pair_bias);
     }
 
     // For n += scale φ(z): turns z, in place, into its derivative.
@@ -133,7 +151,8 @@ class NodeBlock {
     // ---- sym(H) = H[:, :axis_dim]ᵀ H / 3, one axis (a "part") at a time
 
     Matrix moments(const EdgeSums& sums, Index part) const {
-        return (part < s.model.axis_dim ? sums.edge_moments : sums.neighbor_moments).from(3 * worker.begin);
+        return (part < s.model.axis_dim ? sums.edge_moments : sums.neighbor_moments)
+            .from(3 * worker.begin);
     }
 
     Matrix symmetrize(Index part) const {

@@ -81,23 +81,26 @@ using Number = Pass<Real>;
 using Lanes = Pass<Vec>;
 
 template <class T> INLINE Pass<T> make(T value, [[maybe_unused]] T tangent) {
-    if constexpr (training) return {value, tangent};
-    else return value;
+    if constexpr (training)
+        return {value, tangent};
+    else
+        return value;
 }
 INLINE Number narrow(Pass<double> x) { return make<Real>(Real(value(x)), Real(tangent(x))); }
 
 // ---- Across lanes
 
-template <class T, int bytes> struct Part {
-    typedef T Type __attribute__((vector_size(bytes)));
-};
+template <class T, int bytes> struct Part { typedef T Type __attribute__((vector_size(bytes))); };
 template <int bytes> INLINE Real sum_halves(const void* data) {
-    using Half = std::conditional_t<bytes == 2 * sizeof(Real), Real, typename Part<Real, bytes / 2>::Type>;
+    using Half =
+        std::conditional_t<bytes == 2 * sizeof(Real), Real, typename Part<Real, bytes / 2>::Type>;
     Half halves[2];
     __builtin_memcpy(halves, data, bytes);
     const Half sum = halves[0] + halves[1];
-    if constexpr (bytes == 2 * sizeof(Real)) return sum;
-    else return sum_halves<bytes / 2>(&sum);
+    if constexpr (bytes == 2 * sizeof(Real))
+        return sum;
+    else
+        return sum_halves<bytes / 2>(&sum);
 }
 INLINE Number sum_lanes(Lanes x) {
     const Vec v = value(x), t = tangent(x);
@@ -106,8 +109,10 @@ INLINE Number sum_lanes(Lanes x) {
 
 INLINE bool any_at_least(Vec x, Real limit) {
 #if defined(__AVX512F__)
-    if constexpr (single) return _mm512_cmp_ps_mask(__m512(x), __m512(splat(limit)), _CMP_GE_OQ);
-    else return _mm512_cmp_pd_mask(__m512d(x), __m512d(splat(limit)), _CMP_GE_OQ);
+    if constexpr (single)
+        return _mm512_cmp_ps_mask(__m512(x), __m512(splat(limit)), _CMP_GE_OQ);
+    else
+        return _mm512_cmp_pd_mask(__m512d(x), __m512d(splat(limit)), _CMP_GE_OQ);
 #elif defined(__AVX2__)
     return _mm256_movemask_ps(__m256(x >= limit));
 #else
@@ -117,7 +122,9 @@ INLINE bool any_at_least(Vec x, Real limit) {
 #endif
 }
 
-INLINE Vec select(Mask mask, Vec yes, Vec no) { return Vec((mask & Mask(yes)) | (~mask & Mask(no))); }
+INLINE Vec select(Mask mask, Vec yes, Vec no) {
+    return Vec((mask & Mask(yes)) | (~mask & Mask(no)));
+}
 INLINE Dual<Vec> select(Mask mask, Dual<Vec> yes, Dual<Vec> no) {
     return {select(mask, yes.value, no.value), select(mask, yes.tangent, no.tangent)};
 }
@@ -127,7 +134,8 @@ INLINE Dual<Vec> select(Mask mask, Dual<Vec> yes, Dual<Vec> no) {
 // 2^f for |f| <= 1/2, to rounding: a minimax fit in single precision, Taylor's series in double.
 INLINE Vec two_to_fraction(Vec f) {
     if constexpr (single) {
-        constexpr Real c[] = {0.693146978f, 0.240222421f, 0.0555073375f, 0.00967151297f, 0.00132647274f};
+        constexpr Real c[] = {0.693146978f, 0.240222421f, 0.0555073375f, 0.00967151297f,
+                              0.00132647274f};
         return 1 + f * (c[0] + f * (c[1] + f * (c[2] + f * (c[3] + f * c[4]))));
     }
     Vec sum = splat(1);

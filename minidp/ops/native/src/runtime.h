@@ -24,7 +24,8 @@ inline void require(bool condition, const char* problem) {
 class Arena {
   public:
     explicit Arena(const Array& workspace)
-        : start_(static_cast<char*>(workspace.data)), size_(workspace.rows),
+        : start_(static_cast<char*>(workspace.data)),
+          size_(workspace.rows),
           used_(Index(-reinterpret_cast<std::uintptr_t>(start_) % line)) {}
     Arena(const Arena&) = delete;
     ~Arena() { ASAN_UNPOISON_MEMORY_REGION(start_, std::min(used_, size_)); }

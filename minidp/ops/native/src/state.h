@@ -12,16 +12,21 @@ struct EdgeShape {
     Number u[3];  // the unit vector
 };
 
-// The atoms' shares of a layer's linear maps: computed once for an atom, not for each edge or angle.
+// The atoms' shares of a layer's linear maps: computed once for an atom, not for each edge or
+// angle.
 struct NodeTerms {
     Matrix message_own, message_neighbor, edge_own, edge_neighbor, angle_message_own, angle_own;
+    Matrix pair_own, pair_neighbor;  // of the pair embedding, which goes with the first layer
 
-    NodeTerms(Arena& arena, const Model& m, Index atoms)
+    NodeTerms(Arena& arena, const Model& m, Index atoms, bool pair)
         : message_own(arena.matrix(atoms, m.node_dim)),
           message_neighbor(arena.matrix(atoms, m.node_dim)),
-          edge_own(arena.matrix(atoms, m.edge_dim)), edge_neighbor(arena.matrix(atoms, m.edge_dim)),
+          edge_own(arena.matrix(atoms, m.edge_dim)),
+          edge_neighbor(arena.matrix(atoms, m.edge_dim)),
           angle_message_own(arena.matrix(atoms, m.edge_dim)),
-          angle_own(arena.matrix(atoms, m.angle_dim)) {}
+          angle_own(arena.matrix(atoms, m.angle_dim)),
+          pair_own(arena.matrix(pair ? atoms : 0, m.edge_dim)),
+          pair_neighbor(arena.matrix(pair ? atoms : 0, m.edge_dim)) {}
 };
 
 // What the edges hand to their owners.
@@ -30,7 +35,8 @@ struct EdgeSums {
     Matrix edge_moments, neighbor_moments;  // H(e) and H(n): three rows for each atom
 
     EdgeSums(Arena& arena, const Model& m, Index atoms)
-        : message(arena.matrix(atoms, m.node_dim)), edge_moments(arena.matrix(3 * atoms, m.edge_dim)),
+        : message(arena.matrix(atoms, m.node_dim)),
+          edge_moments(arena.matrix(3 * atoms, m.edge_dim)),
           neighbor_moments(arena.matrix(3 * atoms, m.node_dim)) {}
 };
 
@@ -43,8 +49,10 @@ struct LayerState {
     Matrix angle_sums;           // on close edges: Σ_k t_ik φ(L(q))
 
     LayerState(Arena& arena, const Model& m, const Graph& g, const LayerWeights& w)
-        : nodes(arena.matrix(g.atom_count, m.node_dim)), edges(arena.matrix(g.edge_count, m.edge_dim)),
-          terms(arena, m, g.atom_count), sums(arena, m, g.atom_count),
+        : nodes(arena.matrix(g.atom_count, m.node_dim)),
+          edges(arena.matrix(g.edge_count, m.edge_dim)),
+          terms(arena, m, g.atom_count, w.with_pair),
+          sums(arena, m, g.atom_count),
           z_self(arena.matrix(g.atom_count, m.node_dim)),
           z_symmetric(arena.matrix(g.atom_count, m.node_dim)),
           angle_sums(arena.matrix(w.updates_edges ? g.close_count : 0, m.edge_dim)) {}
@@ -64,12 +72,17 @@ struct State {
     EdgeSums dsums;
 
     explicit State(const Call& c)
-        : call(c), model(*c.model), graph(c), arena(c.workspace), weights(c, arena),
+        : call(c),
+          model(*c.model),
+          graph(c),
+          arena(c.workspace),
+          weights(c, arena),
           shapes(arena.take<EdgeShape>(graph.edge_count)),
           dshapes(arena.take<EdgeShape>(training ? 0 : graph.edge_count)),
           dnodes(arena.matrix(graph.atom_count, model.node_dim)),
           dedges(arena.matrix(graph.edge_count, model.edge_dim)),
-          dterms(arena, model, graph.atom_count), dsums(arena, model, graph.atom_count) {
+          dterms(arena, model, graph.atom_count, model.pair_embedding),
+          dsums(arena, model, graph.atom_count) {
         for (const LayerWeights& w : weights.layers) layers.emplace_back(arena, model, graph, w);
 
         // Angles are by far the largest features. Layers between two kept ones share a buffer, and
@@ -77,8 +90,9 @@ struct State {
         const Index last = model.layers - 2;
         for (Index l = last; l >= 1; --l) {
             layers[l].angles_kept = (last - l) % c.angle_stride == 0;
-            layers[l].angles = layers[l].angles_kept ? arena.matrix(graph.angle_count, model.angle_dim)
-                                                     : layers[l + 1].angles;
+            layers[l].angles = layers[l].angles_kept
+                                   ? arena.matrix(graph.angle_count, model.angle_dim)
+                                   : layers[l + 1].angles;
         }
         if (last >= 1) dangles = layers[last].angles;
 
@@ -110,7 +124,7 @@ struct Worker {
     // For all its atoms.
     Matrix node_a, node_b;
     // What its edges send back to their far ends, which may be any thread's atoms.
-    Matrix dmessage_neighbor, dedge_neighbor, dneighbor;
+    Matrix dmessage_neighbor, dedge_neighbor, dpair_neighbor, dneighbor;
     // For one atom's edges.
     Matrix edge_z, radial, m, update, dupdate;
     // For one row of one atom's angles.
@@ -119,7 +133,8 @@ struct Worker {
     std::vector<AngleTerms> self_terms;  // for each layer, since rebuilding needs earlier ones
 
     Worker(State& s, Index first, Index end)
-        : begin(first), count(end - first),
+        : begin(first),
+          count(end - first),
           message_terms(s.arena, s.graph.most_close, s.model.edge_dim),
           dmessage_terms(s.arena, s.graph.most_close, s.model.edge_dim),
           dself_terms(s.arena, s.graph.most_close, s.model.angle_dim) {
@@ -140,6 +155,7 @@ struct Worker {
         for (Matrix* x : {&node_a, &node_b}) *x = arena.matrix(count, widest);
         for (Matrix* x : {&dmessage_neighbor, &dneighbor}) *x = arena.matrix(atoms, n);
         dedge_neighbor = arena.matrix(atoms, e);
+        dpair_neighbor = arena.matrix(training && s.model.pair_embedding ? atoms : 0, e);
         learn.gradients = arena.take<Real>(training ? s.weights.gradient_size : 0);
     }
 

@@ -24,9 +24,10 @@ struct AngleLinear {  // on [a_ijk, n_i, e_ik, e_ij]
 };
 
 struct LayerWeights {
-    bool updates_edges, updates_angles;
+    bool with_pair, updates_edges, updates_angles;
     Linear node_self, edge_angle;
-    std::vector<Weight> node_symmetric;  // a part for each axis of the edges, then of the neighbours
+    std::vector<Weight>
+        node_symmetric;  // a part for each axis of the edges, then of the neighbours
     Weight node_symmetric_bias;
     EdgeLinear node_message, edge_self;
     AngleLinear angle_message, angle_self;
@@ -44,6 +45,7 @@ class Weights {
   public:
     Linear edge_embedding, output;
     Weight angle_embedding;
+    Weight pair_own, pair_neighbor, pair_bias;
     std::vector<LayerWeights> layers;
     std::vector<FittingWeights> fitting;
     Index gradient_size = 0;
@@ -52,6 +54,10 @@ class Weights {
         const Model& m = *call.model;
         edge_embedding = linear(m.radial_functions, m.edge_dim);
         angle_embedding = rows(m.angle_functions, m.angle_dim);
+        if (m.pair_embedding) {
+            pair_own = rows(m.node_dim, m.edge_dim), pair_neighbor = rows(m.node_dim, m.edge_dim);
+            pair_bias = bias(m.edge_dim);
+        }
         for (Index l = 0; l < m.layers; ++l) layers.push_back(layer(m, l));
         Index width = m.node_dim;
         for (Index l = 0; l < m.fitting_dims.rows; ++l) {
@@ -112,7 +118,10 @@ class Weights {
             require(out.data && out.rows == array.rows && out.columns == columns,
                     "a weight's gradient has the wrong shape");
         }
-        const Weight w{array_, row_, count, columns,
+        const Weight w{array_,
+                       row_,
+                       count,
+                       columns,
                        {arena_.take<Real>(count * padded(columns)), count, padded(columns)},
                        {arena_.take<Real>(columns * padded(count)), columns, padded(count)},
                        gradient_size};
@@ -140,6 +149,7 @@ class Weights {
                     rows(m.angle_edge_dim, out), rows(m.angle_edge_dim, out), bias(out)};
         };
         LayerWeights w{};
+        w.with_pair = l == 0 && m.pair_embedding;
         w.updates_edges = l + 1 < m.layers, w.updates_angles = l + 2 < m.layers;
         w.node_self = linear(n, n), w.node_self_scale = rows(1, n);
         for (Index part = 0; part < 2 * m.axis_dim; ++part) {

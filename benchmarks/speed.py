@@ -1,0 +1,230 @@
+"""Speed and memory of DPA3-L6: native kernels, our PyTorch path and DeePMD-kit, taking turns."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+from common import PEER_ENVIRONMENT, hardware, number, parser_for, print_table, spread, water
+
+from minidp.graph import Structure
+from minidp.interfaces.deepmd import import_checkpoint
+from minidp.potential import Potential
+
+HERE = Path(__file__).parent
+ONE = [1, 1, 1]
+SUPERCELLS = [ONE, [2, 1, 1], [2, 2, 2], [3, 3, 3], [5, 5, 5]]
+NAMES = {"native": "minidp", "torch": "minidp, PyTorch path", "deepmd": "DeePMD-kit"}
+
+
+class Contender:
+    """A worker.py process. Only the peer gets a special environment."""
+
+    def __init__(self, engine: str, options: Any) -> None:
+        peer = engine == "deepmd"
+        python = options.peer / "bin/python" if peer else sys.executable
+        model = options.inputs / "deepmd/water-L6.pt" if peer else options.model
+        self.log = options.scratch / f"{engine}.log"
+        with open(self.log, "w") as log:
+            self.process = subprocess.Popen(
+                [python, HERE / "worker.py", engine, model, options.inputs],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                env=os.environ | (PEER_ENVIRONMENT if peer else {}),
+            )
+
+    def __call__(self, *request: Any) -> Any:
+        time.sleep(0.05)  # until the previous contender's threads have stopped spinning
+        print(json.dumps(request), file=self.process.stdin, flush=True)
+        assert self.process.stdout
+        if not (answer := self.process.stdout.readline()):
+            raise RuntimeError(self.log.read_text())
+        return json.loads(answer)
+
+    def close(self) -> None:
+        self.process.communicate()
+
+
+def peer_training_steps(options: Any, steps: int) -> list[float]:
+    settings = json.loads((options.inputs / "peers/dpa3-water.json").read_text())
+    settings["training"] |= {"numb_steps": steps, "disp_freq": 1}
+    settings["training"]["training_data"]["systems"] = [str(options.inputs / "data/water/data_0")]
+    (options.scratch / "input.json").write_text(json.dumps(settings))
+    command = [options.peer / "bin/dp", "--pt", "train", "input.json", "--skip-neighbor-stat"]
+    environment = os.environ | PEER_ENVIRONMENT
+    result = subprocess.run(
+        command, cwd=options.scratch, env=environment, capture_output=True, text=True, check=True
+    )
+    return [float(t) for t in re.findall(r"wall time = (\S+) s", result.stdout + result.stderr)]
+
+
+def peak_gflops(scratch: Path) -> float:
+    flags = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp"]
+    subprocess.run(["g++", *flags, HERE / "peak.cpp", "-o", scratch / "peak"], check=True)
+    return max(float(subprocess.check_output([scratch / "peak"])) for _ in range(3))
+
+
+def forward_gflop(potential: Potential, inputs: Path) -> float:
+    """The matrix work of one forward sweep, with each input's share computed only once."""
+    graph = potential.graph([Structure.from_atoms(water(inputs), "water")])
+    atoms, edges, close, angles = (
+        graph.atom_count,
+        graph.edge_count,
+        graph.close_count,
+        graph.angle_count,
+    )
+    uses = {"node_message": [atoms, atoms, edges], "angle_message": [angles, atoms, close, close]}
+    uses |= {"edge_self": uses["node_message"], "angle_self": uses["angle_message"]}
+    uses |= {"edge_angle": [close], "edge_embedding": [edges]}
+    total = 0
+    for name, module in potential.network.named_modules():
+        if hasattr(module, "inputs"):
+            counts = uses.get(name.split(".")[-1], [atoms])
+            total += 2 * module.weight.shape[1] * np.dot(module.inputs, counts)
+    return total / 1e9
+
+
+def compare(options: Any, engines: list[str]) -> dict[str, dict[str, list[float]]]:
+    """Seconds by task and engine, one value for each round."""
+    contenders = {engine: Contender(engine, options) for engine in engines}
+    forces = {engine: np.array(ask("forces", ONE)) for engine, ask in contenders.items()}
+    for engine in engines[1:]:
+        difference = abs(forces[engine] - forces["native"]).max()
+        print(f"Largest force difference from {NAMES[engine]}: {difference:.1e} eV/Å")
+    times: dict[str, dict[str, list[float]]] = {}
+    for task, repeat, calls in [
+        ("Force call, 192 atoms", ONE, 1),
+        ("Force call, 15 atoms", None, 10),
+    ]:
+        times[task] = {engine: [] for engine in engines}
+        for ask in contenders.values():
+            ask("force_call", repeat, 4)
+        for _ in range(options.rounds):
+            for engine, ask in contenders.items():
+                times[task][engine].append(
+                    ask("force_call", repeat, calls * (5 if engine == "native" else 1))
+                )
+
+    native, ratios = contenders["native"], []
+    for _ in range(options.rounds):
+        pair = [(native("threads", count), native("force_call", ONE, 3))[1] for count in (1, 2)]
+        ratios.append(pair[0] / pair[1])
+    print(f"Two threads against one: {spread(ratios)}")
+    native("threads", os.cpu_count())
+
+    last, steps = slice(-options.rounds, None), options.rounds + 3
+    if options.peer:
+        contenders.pop("deepmd").close()
+    step = {
+        engine: ask("training_steps", "adamw", steps)[last] for engine, ask in contenders.items()
+    }
+    muon = native("training_steps", "muon", steps)[last]
+    print(f"A training step with Muon instead of AdamW: {spread(muon, 1000)} ms")
+    for ask in contenders.values():
+        ask.close()
+    if options.peer:
+        step["deepmd"] = peer_training_steps(options, steps)[last]
+    return times | {"Training step, 192 atoms": step}
+
+
+def scaling(options: Any, engine: str, supercells: list[list[int]]) -> list[tuple[int, float, int]]:
+    """(atoms, seconds, peak bytes of the whole process). Sizes grow, so each sets a new peak."""
+    ask, rows = Contender(engine, options), []
+    for repeat in supercells:
+        atoms = 192 * int(np.prod(repeat))
+        ask("force_call", repeat, 3 if engine == "deepmd" else 1)
+        rows.append((atoms, ask("force_call", repeat, 3 if atoms < 2000 else 1), ask("peak_bytes")))
+    ask.close()
+    return rows
+
+
+def plot(curves: dict[str, list[tuple[int, float, int]]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 3.2), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    for engine, rows in curves.items():
+        atoms, times, peaks = np.array(rows).T
+        left.loglog(atoms, times, "o-", label=NAMES[engine])
+        right.loglog(atoms, peaks / 1e9, "o-")
+    left.set(xlabel="water atoms", ylabel="force call (s)")
+    right.set(xlabel="water atoms", ylabel="peak memory of the process (GB)")
+    left.legend(frameon=False)
+    figure.savefig(path, dpi=110)
+
+
+def report_sizes(options: Any) -> None:
+    curves = {"native": scaling(options, "native", SUPERCELLS)}
+    if options.peer:
+        curves["deepmd"] = scaling(options, "deepmd", SUPERCELLS[:2])
+    print_table(
+        ["", "Atoms", "Force call (s)", "ms/atom", "Peak memory (GB)", "MB/atom"],
+        [
+            (NAMES[engine], f"{n:,}", *map(number, (t, 1e3 * t / n, peak / 1e9, peak / 1e6 / n)))
+            for engine, rows in curves.items()
+            for n, t, peak in rows
+        ],
+    )
+    each = {atoms: t / atoms for atoms, t, _ in curves["native"]}
+    print(f"\nTime for each atom, from 1,536 to 24,000 atoms: {each[24000] / each[1536] - 1:+.0%}")
+    ask = Contender("native", options)
+    resident = ask("md_bytes", 10_000)
+    ask.close()
+    print(f"MB at MD step 1,000 and 10,000: {resident[0] / 1e6:.1f}, {resident[-1] / 1e6:.1f}")
+    if options.plot:
+        plot(curves, options.plot)
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument(
+        "--peer", type=lambda p: Path(p).absolute(), help="DeePMD-kit's virtual environment"
+    )
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--quick", action="store_true", help="leave out the large systems and MD")
+    parser.add_argument("--plot", type=Path, help="where to draw time and memory against atoms")
+    options = parser.parse_args()
+    print(hardware())
+    with tempfile.TemporaryDirectory() as scratch:
+        options.scratch, options.model = Path(scratch), Path(scratch, "L6.safetensors")
+        potential = import_checkpoint(options.inputs / "deepmd/water-L6.pt")
+        potential.save(options.model)
+        engines = ["native", "torch"] + ["deepmd"] * bool(options.peer)
+        times = compare(options, engines)
+        print_table(
+            [
+                "",
+                *(f"{NAMES[e]} (ms)" for e in engines),
+                *(f"Against {NAMES[e]}" for e in engines[1:]),
+            ],
+            [
+                (
+                    task,
+                    *(spread(by[engine], 1000) for engine in engines),
+                    *(spread(np.divide(by[engine], by["native"])) for engine in engines[1:]),
+                )
+                for task, by in times.items()
+            ],
+        )
+        peak, work = peak_gflops(options.scratch), forward_gflop(potential, options.inputs)
+        print(
+            f"\nThe machine's peak is {peak:.0f} GFLOP/s, and a forward sweep is {work:.1f} GFLOP."
+        )
+        for task, sweeps in [("Force call, 192 atoms", 2), ("Training step, 192 atoms", 6)]:
+            share = sweeps * work / peak / median(times[task]["native"])
+            print(f"{task}: {share:.0%} of the peak, counting the {sweeps} sweeps that it needs")
+        if not options.quick:
+            report_sizes(options)
+
+
+if __name__ == "__main__":
+    main()
