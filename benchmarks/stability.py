@@ -41,9 +41,7 @@ def report_drift(atoms: Atoms, picoseconds: float) -> None:
     steps = VelocityVerlet(atoms, STEP).irun(round(2000 * picoseconds))
     energies = np.array([1000 * atoms.get_total_energy() / len(atoms) for _ in steps])
     slope = np.polyfit(np.arange(len(energies)) / 2000, energies, 1)[0]
-    print(
-        f"  NVE, {picoseconds} ps: drift {slope:+.4f} meV/atom/ps, scatter {energies.std():.3f} meV/atom"
-    )
+    print(f"  NVE drift {slope:+.4f} meV/atom/ps; scatter {energies.std():.3f} meV/atom")
 
 
 def acetylacetone(calculator: minidp.Calculator, inputs: Path) -> None:
@@ -55,13 +53,10 @@ def acetylacetone(calculator: minidp.Calculator, inputs: Path) -> None:
     bonded[proton] = bonded[:, proton] = False
     distances = np.array([frame.get_all_distances() for frame in thermostatted(atoms, 600, 20)])
     to_oxygens = distances[:, proton, oxygen]
-    print(
-        f"  {bonded.sum() // 2} bonds; the most that one stretched: {(distances - start)[:, bonded].max():.2f} Å"
-    )
+    stretch = (distances - start)[:, bonded].max()
+    print(f"  {bonded.sum() // 2} bonds; the most that one stretched: {stretch:.2f} Å")
     hops = np.count_nonzero(np.diff(to_oxygens.argmin(1)))
-    print(
-        f"  the proton changed sides {hops} times, at most {to_oxygens.min(1).max():.2f} Å from an O"
-    )
+    print(f"  the proton hopped {hops} times, at most {to_oxygens.min(1).max():.2f} Å from an O")
     report_drift(atoms, 5)
 
 
@@ -163,9 +158,7 @@ def silicon(calculator: minidp.Calculator, inputs: Path, panel: Axes) -> None:
     panel.set(
         xticks=ticks, xticklabels=names, xlim=x[[0, -1]], ylabel="THz", title="silicon phonons"
     )
-    print(
-        f"\n  phonons: {terahertz[0].max():.2f} THz at Γ; the lowest anywhere is {terahertz.min():.2f} THz"
-    )
+    print(f"\n  phonons: {terahertz[0].max():.2f} THz at Γ; the lowest {terahertz.min():.2f} THz")
 
 
 def main() -> None:
