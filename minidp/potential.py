@@ -16,6 +16,7 @@ from minidp.errors import InputError
 from minidp.files import PathLike
 from minidp.graph import Graph, Neighbors, Structure, find_neighbors
 from minidp.nn import Network
+from minidp.nn.conditions import with_conditions
 from minidp.ops.dispatch import Ops, resolve_device
 from minidp.storage import read_file, write_file
 
@@ -32,6 +33,7 @@ class Prediction:
     stress: np.ndarray | None  # (6,) eV/Å³, positive in tension, Voigt order
     energies: np.ndarray  # (atoms,) summing to `energy`
     stresses: np.ndarray | None  # (atoms, 6) summing to `stress`
+    descriptors: np.ndarray | None = None  # (atoms, node_dim) the last features, on request
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Output:
     forces: Tensor  # (atoms, 3)
     strain_gradient: Tensor  # (frames, 3, 3): stress × volume
     atom_strain_gradient: Tensor | None  # (atoms, 3, 3)
+    descriptors: Tensor | None = None  # (atoms, node_dim)
 
 
 def voigt(matrices: np.ndarray) -> np.ndarray:
@@ -72,6 +75,7 @@ class Potential:
         self.network = network.to(device)
         self.element_energies = element_energies.to(device, torch.float64)
         self.ops = Ops(ops, self.architecture, device)
+        self.origin: dict[str, Any] = {}  # how the model was made, for `minidp inspect`
         self._type_of = np.full(len(chemical_symbols), -1)
         self._type_of[[atomic_numbers[s] for s in self.elements]] = range(len(self.elements))
 
@@ -86,20 +90,21 @@ class Potential:
         return self.architecture.cutoff
 
     @overload
-    def predict(self, structures: Atoms) -> Prediction: ...
+    def predict(self, structures: Atoms, *, descriptors: bool = False) -> Prediction: ...
     @overload
-    def predict(self, structures: Iterable[Atoms]) -> list[Prediction]: ...
-    def predict(self, structures: Atoms | Iterable[Atoms]) -> Prediction | list[Prediction]:
+    def predict(self, structures: Iterable[Atoms], *, descriptors: bool = False) -> list[Prediction]: ...
+    def predict(self, structures: Atoms | Iterable[Atoms], *, descriptors: bool = False) -> Prediction | list[Prediction]:
         """Results for each structure, in order, computed in batches."""
         if isinstance(structures, Atoms):
-            return self.predict([structures])[0]
+            return self.predict([structures], descriptors=descriptors)[0]
         named = [Structure.from_atoms(a, f"structure {i}") for i, a in enumerate(structures)]
         batches = group_by_atoms(map(len, named), PREDICT_ATOMS)
-        return [result for batch in batches for result in self.predict_batch(named[batch], True)]
+        return [result for batch in batches for result in self.predict_batch(named[batch], True, descriptors)]
 
     def save(self, path: PathLike) -> None:
         """Write one safetensors file, which loads with any `ops` on any device."""
-        write_file(path, "model", self.tensors(), {"model": self.architecture.model_dump()})
+        header = {"model": self.architecture.model_dump(), "origin": self.origin}
+        write_file(path, "model", self.tensors(), header)
 
     # The rest serves the package itself and may change.
 
@@ -121,9 +126,10 @@ class Potential:
     ) -> Graph:
         types = [self.types(structure) for structure in structures]
         neighbors = neighbors or [find_neighbors(s, self.architecture) for s in structures]
-        return Graph.join(types, neighbors)
+        with torch.inference_mode(False):
+            return with_conditions(Graph.join(types, neighbors), structures, self.network)
 
-    def evaluate(self, graph: Graph, training: bool = False, atom_stress: bool = False) -> Output:
+    def evaluate(self, graph: Graph, training: bool = False, atom_stress: bool = False, descriptors: bool = False) -> Output:
         """With `training`, the results can be differentiated by the weights."""
         with torch.inference_mode(False), torch.set_grad_enabled(training):
             ops, scale = self.ops, self.architecture.energy_scale
@@ -132,10 +138,12 @@ class Potential:
             )
             atoms = ops.segments(graph.atom_offsets, graph.atom_count)
             edges = ops.segments(graph.edge_offsets, graph.edge_count)
-            nodes = self.network.type_embedding(types, ops)
+            states = None if graph.states is None else graph.states.to(ops.device)[:, atoms.owners]
+            nodes = self.network.type_embedding(types, ops, states)
+            features = torch.empty_like(nodes) if descriptors else None
             contacts = self.network.repulsion and self.network.repulsion.contacts(graph)
             learnt, gradient = ops.energies_and_gradient(
-                self.network, nodes, contacts.graph if contacts else graph, edges, training
+                self.network, nodes, contacts.graph if contacts else graph, edges, training, features
             )
             learnt, gradient = scale * learnt, scale * gradient
             if contacts:
@@ -156,10 +164,11 @@ class Potential:
                 atom_strain = (owned + onto_neighbors(outer)) / 2 if atom_stress else None
             reference = ops.sum_rows(self.element_energies[:, None], types, atoms)[:, 0]
             energies = learnt + self.element_energies[types]
-            return Output(atoms.sum(learnt) + reference, energies, forces, strain, atom_strain)
+            energy = atoms.sum(learnt) + reference
+            return Output(energy, energies, forces, strain, atom_strain, features)
 
-    def predict_batch(self, structures: Sequence[Structure], atom_stress: bool) -> list[Prediction]:
-        output = self.evaluate(self.graph(structures), atom_stress=atom_stress)
+    def predict_batch(self, structures: Sequence[Structure], atom_stress: bool = False, descriptors: bool = False) -> list[Prediction]:
+        output = self.evaluate(self.graph(structures), False, atom_stress, descriptors)
         parts = output.energy, output.energies, output.forces, output.strain_gradient
         energy, energies, forces, strain = (part.cpu().numpy() for part in parts)
         atom_strain = output.atom_strain_gradient
@@ -175,8 +184,9 @@ class Potential:
             stresses = None
             if volume and atom_strain is not None:
                 stresses = voigt(atom_strain[own].cpu().numpy()) / volume
+            features = None if output.descriptors is None else output.descriptors[own].cpu().numpy()
             results.append(
-                Prediction(float(energy[index]), forces[own], stress, energies[own], stresses)
+                Prediction(float(energy[index]), forces[own], stress, energies[own], stresses, features)
             )
         return results
 
@@ -214,7 +224,9 @@ def load(
         path = Path(path, "model.safetensors")
     tensors, header = read_file(path, "model")
     model = validate(Architecture, header.get("model"), str(path))
-    return assemble(model, tensors, path, dtype, ops, device)
+    potential = assemble(model, tensors, path, dtype, ops, device)
+    potential.origin = header["origin"] if isinstance(header.get("origin"), dict) else {}
+    return potential
 
 
 def assemble(

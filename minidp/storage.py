@@ -46,5 +46,5 @@ def read_file(path: PathLike, kind: str) -> tuple[dict[str, Tensor], dict[str, A
             return {name: file.get_tensor(name).clone() for name in file.keys()}, header  # noqa: SIM118
     except FileNotFoundError as error:
         raise InputError(f"{path}: no such file. Check the path.") from error
-    except (SafetensorError, OSError, json.JSONDecodeError) as error:
+    except (SafetensorError, OSError, json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{path}: not a readable minidp {kind} ({error}). {cure}") from error

@@ -144,7 +144,7 @@ def on_meta_device(**flags):
     with Recorder() as building:
         layout = ops.layout(graph, ops.segments(graph.edge_offsets, graph.edge_count))
     with Recorder() as layers:
-        energy = network(network.type_embedding(types, ops), vectors, layout).sum()
+        energy = network(network.type_embedding(types, ops), vectors, layout)[0].sum()
         (gradient,) = torch.autograd.grad(energy, vectors, create_graph=True)
         (gradient.square().sum() + energy).backward()
     return building.calls, layers.calls

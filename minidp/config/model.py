@@ -29,6 +29,9 @@ Elements = Annotated[list[str], Field(min_length=1), AfterValidator(_elements)]
 Width = Annotated[int, Field(ge=1, le=4096)]
 Radius = Annotated[float, Field(gt=0, le=30)]
 Start = Annotated[float, Field(ge=0)]
+CHARGES, SPINS = range(-100, 100), range(100)  # the rows of their embedding tables
+Charge = Annotated[int, Field(ge=CHARGES.start, lt=CHARGES.stop)]
+Spin = Annotated[int, Field(ge=SPINS.start, lt=SPINS.stop)]
 
 
 # `medium` is the defaults.
@@ -92,6 +95,20 @@ class _Network(Section):
     """The same, for the edges that form angles."""
     smooth_edge_update: bool = True
     """False, for imported models, makes the energy jump at the angle cutoff."""
+    charge_spin: bool = False
+    """Read each frame's `charge` and `spin` (the multiplicity), two whole numbers."""
+    default_charge_spin: tuple[Charge, Spin] | None = None
+    """What a frame that lacks one of them has, such as `[0, 1]`. Default: that is an error."""
+    known_charges: list[Charge] | None = None
+    """The charges that the model accepts. Default: those in the data."""
+    known_spins: list[Spin] | None = None
+    """The same for spins."""
+    frame_parameters: Annotated[int, Field(ge=0, le=256)] = 0
+    """How many numbers the fitting net reads from each frame's `fparam`."""
+    default_frame_parameters: list[float] | None = None
+    """The `fparam` of a frame that has none. Default: that is an error."""
+    head_dim: Annotated[int, Field(ge=0, le=4096)] = 0
+    """For imported models: the length of the constant vector that names a multi-task head."""
 
 
 class ModelConfig(_Network):
@@ -150,8 +167,15 @@ class Architecture(_Network):
     def angle_functions(self) -> int:
         return self.angle_size if self.angle_basis == "chebyshev" else 1
 
+    @property
+    def condition_dim(self) -> int:
+        return self.frame_parameters + self.head_dim
+
     @model_validator(mode="after")
     def _consistent(self) -> "Architecture":
+        defaults = self.default_frame_parameters
+        if defaults is not None and len(defaults) != self.frame_parameters:
+            raise ValueError(f"default_frame_parameters must be {self.frame_parameters} numbers.")
         for small, large in [
             ("angle_cutoff", "cutoff"),
             ("axis_dim", "edge_dim"),

@@ -34,6 +34,9 @@ class Graph:
     close_counts: Tensor  # (atoms,) how many of an atom's edges form angles
     neighbors: Tensor  # (edges,)
     vectors: Tensor  # (edges, 3) float64
+    # For the models that read them:
+    states: Tensor | None = None  # (2, frames) rows of the charge and the spin table
+    conditions: Tensor | None = None  # (atoms, numbers) what the fitting net reads too
 
     @classmethod
     def join(cls, types: Sequence[np.ndarray], frames: Sequence[Neighbors]) -> "Graph":

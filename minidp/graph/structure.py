@@ -1,11 +1,37 @@
 """Atoms in a cell, with a name for error messages."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from ase import Atoms
 
 from minidp.errors import InputError
+
+INPUTS = ("charge", "spin", "fparam")
+INPUT_KEYS = (*INPUTS, "charge_spin")  # the last is DeePMD-kit's, for the first two together
+
+
+def _as_numbers(value: Any) -> np.ndarray:
+    """NaN for anything else. Only a model that reads the value will complain."""
+    try:
+        return np.array(value, np.float64).ravel()
+    except (TypeError, ValueError):
+        return np.array([np.nan])
+
+
+def frame_inputs(info: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    found = {
+        name: _as_numbers(value)
+        for key, value in info.items()
+        if (name := str(key).lower()) in INPUT_KEYS and value is not None
+    }
+    if (both := found.pop("charge_spin", None)) is not None:
+        for name, value in [("charge", both[:1]), ("spin", both[1:])]:
+            agrees = np.array_equal(found.get(name, value), value)
+            found[name] = value if agrees else np.concatenate([found[name], value])
+    return found
 
 
 @dataclass(frozen=True)
@@ -15,10 +41,12 @@ class Structure:
     cell: np.ndarray  # (3, 3), a lattice vector in each row
     pbc: np.ndarray  # (3,) which rows are periodic
     name: str  # such as "train.extxyz, frame 3"
+    inputs: Mapping[str, np.ndarray] = field(default_factory=dict)  # those of INPUTS that it has
 
     @classmethod
     def from_atoms(cls, atoms: Atoms, name: str) -> "Structure":
-        return cls(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, name)
+        inputs = frame_inputs(atoms.info)
+        return cls(atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, name, inputs)
 
     def __len__(self) -> int:
         return len(self.numbers)

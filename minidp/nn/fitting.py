@@ -27,10 +27,14 @@ class FittingLayer(nn.Module):
 
 
 class FittingNet(nn.Module):
+    parameter_mean: Tensor
+    parameter_scale: Tensor
+    head: Tensor
+
     def __init__(self, model: Architecture) -> None:
         super().__init__()
         phi = Activation.named(model.fitting_activation)
-        widths = [model.node_dim, *model.fitting_dims]
+        widths = [model.node_dim + model.condition_dim, *model.fitting_dims]
         self.hidden = nn.Sequential(
             *(
                 FittingLayer(inputs, outputs, model.fitting_gates and index > 0, phi)
@@ -38,6 +42,16 @@ class FittingNet(nn.Module):
             )
         )
         self.output = Linear([widths[-1]], 1)
+        if model.condition_dim:
+            self.register_buffer("parameter_mean", torch.zeros(model.frame_parameters))
+            self.register_buffer("parameter_scale", torch.ones(model.frame_parameters))
+            self.register_buffer("head", torch.zeros(model.head_dim))
 
-    def forward(self, nodes: Tensor) -> Tensor:
-        return self.output(self.hidden(nodes))[:, 0]
+    def conditions(self, parameters: Tensor) -> Tensor:
+        """What the net reads beside an atom's features, from each frame's parameters."""
+        scaled = (parameters - self.parameter_mean.cpu()) * self.parameter_scale.cpu()
+        return torch.cat([scaled, self.head.cpu().expand(len(scaled), -1)], 1)
+
+    def forward(self, nodes: Tensor, conditions: Tensor | None) -> Tensor:
+        x = nodes if conditions is None else torch.cat([nodes, conditions], 1)
+        return self.output(self.hidden(x))[:, 0]

@@ -44,14 +44,15 @@ class Layer(nn.Module):
         def of_p(linear: Linear) -> Tensor:
             """φ(L([n_i, n_j, e_ij]))"""
             own, neighbor, edge = linear.parts()
-            return phi(e @ edge + on.owner(n @ own + linear.bias) + on.neighbor(n @ neighbor))
+            z = (e @ edge).add_(on.owner(n @ own + linear.bias))
+            return phi(z.add_(on.neighbor(n @ neighbor)))
 
         def of_q(linear: Linear) -> Tensor:
             """φ(L([a_ijk, n_i, e_ik, e_ij])), from the leading features of n and e"""
             angle, own, second, first = linear.parts()
             n_i, e_close = n[:, : model.angle_node_dim], on.close(e[..., : model.angle_edge_dim])
             of_ij = e_close @ first + on.close_owner(n_i @ own + linear.bias)
-            return phi(a @ angle + on.first(of_ij) + on.second(e_close @ second))
+            return phi((a @ angle).add_(on.first(of_ij)).add_(on.second(e_close @ second)))
 
         def sym(h: Tensor) -> Tensor:
             """Products of the 3 × width matrix H with itself, which no rotation changes"""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from minidp.config import Architecture
-from minidp.nn.embedding import TypeEmbedNet
+from minidp.nn.embedding import TypeEmbedNet, is_table
 from minidp.nn.fitting import FittingNet
 from minidp.nn.geometry import COSINE_SCALE, Geometry, chebyshev
 from minidp.nn.layer import Layer
@@ -34,20 +34,31 @@ class Network(nn.Module):
         self.to(getattr(torch, model.precision))
 
     @torch.no_grad()
-    def initialize(self, seed: int) -> "Network":
-        """Draw matrices that keep their input's scale, without touching torch's own generator."""
+    def initialize(self, seed: int, style: str = "fan_in") -> "Network":
+        """Draw the weights, without touching torch's own generator.
+
+        With `fan_in`, matrices keep their input's scale. `fan_sum` is DPA3's own way.
+        """
         generator = torch.Generator().manual_seed(seed)
-        for weight in self.parameters():
+        for name, weight in self.named_parameters():
             if weight.dim() == 2:
-                fan_in = 1 if weight is self.type_embedding.table else weight.shape[0]
-                drawn = torch.randn(weight.shape, generator=generator, dtype=torch.float64)
-                weight.copy_(drawn / fan_in**0.5)
-        self.edge_embedding.weight.mul_(0.3)  # the radial basis is about 3 at a bond's length
-        self.fitting.output.weight.mul_(0.5)
+                fan = 1 if is_table(name) else weight.shape[0]
+                fan = fan if style == "fan_in" else sum(weight.shape)
+            elif style == "fan_sum" and name.endswith("bias"):
+                fan = 1
+            else:
+                continue
+            drawn = torch.randn(weight.shape, generator=generator, dtype=torch.float64)
+            weight.copy_(drawn / fan**0.5)
+        if style == "fan_in":
+            self.edge_embedding.weight.mul_(0.3)  # the radial basis is about 3 at a bond's length
+            self.fitting.output.weight.mul_(0.5)
         return self
 
-    def forward(self, nodes: Tensor, vectors: Tensor, layout: Layout) -> Tensor:
-        """Atom energies, from `type_embedding`'s output and the edge vectors."""
+    def forward(
+        self, nodes: Tensor, vectors: Tensor, layout: Layout, conditions: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Atom energies and last features, from `type_embedding`'s output and the edge vectors."""
         geometry = Geometry.of(vectors, self.model, layout)
         edges = self.edge_embedding(geometry.radial)
         if self.model.radial_basis == "inverse":
@@ -59,7 +70,7 @@ class Network(nn.Module):
         angles = layout.symmetric(self._embed_angles, geometry.unit)
         for layer in self.layers:
             nodes, edges, angles = layer(nodes, edges, angles, geometry, layout)
-        return self.fitting(nodes)
+        return self.fitting(nodes, conditions), nodes
 
     def _embed_angles(self, first: Tensor, second: Tensor) -> Tensor:
         cosine = (first * second).sum(-1, keepdim=True)
@@ -88,6 +99,4 @@ class Network(nn.Module):
     @cached_property
     def _body(self) -> dict[str, nn.Parameter]:
         # Walking the modules takes as long as a small molecule's layer.
-        return {
-            name: p for name, p in self.named_parameters() if p is not self.type_embedding.table
-        }
+        return {n: p for n, p in self.named_parameters() if not n.startswith("type_embedding.")}

@@ -25,9 +25,11 @@ _NOT_BUILT = (
 
 
 class Network(Protocol):
-    """Atom energies from first node features and edge vectors."""
+    """Atom energies and last node features, from the first ones and the edge vectors."""
 
-    def __call__(self, nodes: Tensor, vectors: Tensor, layout: Layout) -> Tensor: ...
+    def __call__(
+        self, nodes: Tensor, vectors: Tensor, layout: Layout, conditions: Tensor | None
+    ) -> tuple[Tensor, Tensor]: ...
     def kernel_weights(self) -> dict[str, Tensor]: ...
     def revision(self) -> Iterator[tuple[int, int]]: ...
 
@@ -87,20 +89,22 @@ class Ops:
         return FlatLayout(graph, edges, self.placement)
 
     def energies_and_gradient(
-        self, network: Network, nodes: Tensor, graph: Graph, edges: Segments, training: bool
+        self, network: Network, nodes: Tensor, graph: Graph, edges: Segments, training: bool, descriptors: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """Atom energies, and their sum's gradient by each edge vector, in float64.
 
-        With `training`, both can be differentiated by the weights.
+        With `training`, both can be differentiated by the weights. Otherwise, `descriptors` is
+        filled with the atoms' last features.
         """
         if self.native and training:
             return self.native.differentiable(graph, nodes, network.kernel_weights())
         if self.native:
-            return self.native.frozen(graph, nodes, network.kernel_weights, network.revision())
+            return self.native.frozen(graph, nodes, network.kernel_weights, network.revision(), descriptors)
         self._check_memory(graph, nodes.element_size(), training)
         with torch.enable_grad():
             vectors = graph.vectors.to(self.device, nodes.dtype).detach().requires_grad_()
-            energies = network(nodes, vectors, self.layout(graph, edges))
+            conditions = None if graph.conditions is None else graph.conditions.to(nodes)
+            energies, features = network(nodes, vectors, self.layout(graph, edges), conditions)
             (gradient,) = torch.autograd.grad(
                 energies.sum(),
                 vectors,
@@ -108,6 +112,8 @@ class Ops:
                 materialize_grads=True,
                 allow_unused=True,
             )
+        if descriptors is not None:
+            descriptors.copy_(features.detach())
         return (energies if training else energies.detach()).double(), gradient.double()
 
     def _check_memory(self, graph: Graph, item_bytes: int, training: bool) -> None:

@@ -16,7 +16,7 @@ DONE, WORKSPACE_TOO_SMALL, INVALID = range(3)
 _MODEL_SIZES = (
     *("layers", "node_dim", "edge_dim", "angle_dim", "axis_dim", "angle_node_dim"),
     *("angle_edge_dim", "radial_functions", "angle_functions", "smooth_edge_update"),
-    *("fitting_gates", "pair_embedding"),
+    *("fitting_gates", "pair_embedding", "condition_dim"),
 )
 _MODEL_NUMBERS = (
     *("cutoff", "switch_start", "angle_cutoff", "angle_switch_start", "edge_norm", "angle_norm"),
@@ -47,9 +47,10 @@ class Call(ctypes.Structure):
         ("weight_count", c_int64),
         ("weights", POINTER(Array)),
         *((name, Array) for name in ("edge_offsets", "close_counts", "neighbors", "vectors")),
-        *((name, Array) for name in ("nodes", "energies", "gradient", "node_gradient")),
+        *((name, Array) for name in ("nodes", "conditions", "energies", "gradient")),
+        *((name, Array) for name in ("descriptors", "node_gradient")),
         ("weight_gradients", POINTER(Array)),
-        *((name, c_int64) for name in ("threads", "angle_stride", "weights_packed")),
+        *((name, c_int64) for name in ("threads", "angle_stride", "keep_products", "weights_packed")),
         ("workspace", Array),
         ("workspace_needed", c_int64),
         ("error", c_char * 200),

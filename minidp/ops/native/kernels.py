@@ -11,7 +11,7 @@ from torch import Tensor
 
 from minidp.config import Architecture
 from minidp.graph import Graph
-from minidp.memory import require_memory
+from minidp.memory import available_bytes, require_memory
 from minidp.ops.native import binding
 from minidp.ops.native.binding import array
 from minidp.ops.native.library import load_library
@@ -20,6 +20,9 @@ from minidp.ops.native.library import load_library
 # The results are the same, bit for bit.
 LEAN_ABOVE = 256 << 20
 LEAN_STRIDE = 4
+# Up to this many bytes (twice that in training), keep the forward sweep's products for the backward
+# sweep instead of computing them again. That changes no bit either.
+KEEP_BELOW = 384 << 20
 
 
 class _Weights:
@@ -40,6 +43,7 @@ class NativeKernels:
         self._model = binding.describe_model(model, self._fitting_dims)
         self._order = list(binding.weight_order(model))
         self._lock = threading.Lock()  # ctypes lets other Python threads run during a call
+        self._keep_below = min(KEEP_BELOW, available_bytes() // 8)
         self._workspace = np.empty(0, np.uint8)
         self._packed: _Weights | None = None
         self._frozen: tuple[list[Any], _Weights] | None = None
@@ -53,12 +57,14 @@ class NativeKernels:
         nodes: Tensor,
         weights: Callable[[], Mapping[str, Tensor]],
         revision: Iterable[Any],
+        descriptors: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Energies and gradient. `weights` is read only when `revision` has changed."""
         revision = list(revision)
         if self._frozen is None or self._frozen[0] != revision:
             self._frozen = revision, _Weights(self._ordered(weights()), self._dtype)
-        return self.force_pass(graph, nodes, self._frozen[1])
+        wanted = {} if descriptors is None else {"descriptors": array(descriptors, self._dtype)}
+        return self.force_pass(graph, nodes, self._frozen[1], **wanted)
 
     def differentiable(
         self, graph: Graph, nodes: Tensor, weights: Mapping[str, Tensor]
@@ -70,10 +76,11 @@ class NativeKernels:
     def _ordered(self, weights: Mapping[str, Tensor]) -> list[Tensor]:
         return [weights[name] for name in self._order if name in weights]
 
-    def force_pass(self, graph: Graph, nodes: Tensor, weights: _Weights) -> tuple[Tensor, Tensor]:
+    def force_pass(self, graph: Graph, nodes: Tensor, weights: _Weights, **outputs: Any) -> tuple[Tensor, Tensor]:
         energies = nodes.new_empty(graph.atom_count, dtype=torch.float64)
         gradient = nodes.new_empty((graph.edge_count, 3), dtype=torch.float64)
-        self._run(self._library.minidp_force_pass, graph, nodes, weights, energies, gradient)
+        function = self._library.minidp_force_pass
+        self._run(function, graph, nodes, weights, energies, gradient, **outputs)
         return energies, gradient
 
     def training_pass(
@@ -104,7 +111,11 @@ class NativeKernels:
         ]
         vectors, nodes = graph.vectors.contiguous(), nodes.contiguous()
         model = self._architecture
-        angle_bytes = graph.angle_count * model.angle_dim * model.layers * nodes.element_size()
+        conditions = None if graph.conditions is None else graph.conditions.to(self._dtype)
+        angles, size = graph.angle_count, nodes.element_size()
+        angle_bytes = angles * model.angle_dim * model.layers * size
+        products = graph.edge_count * (model.node_dim + model.edge_dim) * model.layers
+        products += angles * (model.edge_dim + model.angle_dim) * max(model.layers - 2, 0)
         call = binding.Call(
             ctypes.pointer(self._model),
             len(weights.arrays),
@@ -112,10 +123,12 @@ class NativeKernels:
             *(array(tensor, torch.int64) for tensor in indices),
             array(vectors, torch.float64),
             array(nodes, self._dtype),
+            binding.Array() if conditions is None else array(conditions, self._dtype),
             array(energies, torch.float64),
             array(gradient, torch.float64),
             threads=torch.get_num_threads(),
             angle_stride=LEAN_STRIDE if angle_bytes > LEAN_ABOVE else 1,
+            keep_products=products * size < self._keep_below,
             **outputs,
         )
         with self._lock:

@@ -4,7 +4,8 @@
 //     a_jk  += ρ φ(L_angle_self(q_jk))
 //
 // An atom's angles are a square tile, worked through one row j at a time, so there are no angle
-// indices and a row never leaves the cache. The backward sweep recomputes instead of saving.
+// indices and a row never leaves the cache. The backward sweep recomputes what the forward sweep
+// had no room to keep.
 #pragma once
 #include "geometry.h"
 
@@ -22,8 +23,8 @@ class AngleBlock {
         if (w.updates_angles) project_self(l);
         for (Index j = 0; j < n; ++j) {
             const Matrix a = l ? row(layer.angles, j) : basis(j);
-            multiply(worker.message_z, a, w.angle_message.angle.forward, n);
-            sum_messages(j, layer.angle_sums.from(atom.close + j));
+            sum_messages(j, message_z(Sweep::forward, l, j, a),
+                         layer.angle_sums.from(atom.close + j));
             if (w.updates_angles) update(l, j, a, row(s.layers[l + 1].angles, j));
         }
     }
@@ -42,12 +43,10 @@ class AngleBlock {
             Matrix a = kept ? row(s.layers[kept].angles, j) : basis(j);
             for (Index i = kept; i < l; ++i) update(i, j, a, worker.angles), a = worker.angles;
 
-            multiply(worker.message_z, a, w.angle_message.angle.forward, n);
-            sum_messages_backward(j, dsums.from(j));
+            sum_messages_backward(j, message_z(Sweep::backward, l, j, a), dsums.from(j));
             worker.learn.matrix(w.angle_message.angle, a, worker.message_z, n);
             if (w.updates_angles) {
-                multiply(worker.self_z, a, w.angle_self.angle.forward, n);
-                update_backward(l, j);
+                update_backward(l, j, self_z(Sweep::backward, l, j, a));
                 worker.learn.matrix(w.angle_self.angle, a, worker.self_z, n);
             }
             if (l == 0)
@@ -72,6 +71,15 @@ class AngleBlock {
     const EdgeShape* const shapes;
 
     Matrix row(Matrix angles, Index j) const { return angles.from(atom.angle + j * n); }
+
+    Matrix message_z(Sweep sweep, Index l, Index j, Matrix a) const {
+        return product(sweep, s.layers[l].angle_message_z, atom.angle + j * n, worker.message_z, a,
+                       s.weights.layers[l].angle_message.angle, n);
+    }
+    Matrix self_z(Sweep sweep, Index l, Index j, Matrix a) const {
+        return product(sweep, s.layers[l].angle_self_z, atom.angle + j * n, worker.self_z, a,
+                       s.weights.layers[l].angle_self.angle, n);
+    }
 
     // ---- The first layer reads a basis in the cosine; its weights include the embedding.
 
@@ -141,74 +149,72 @@ class AngleBlock {
             multiply(da, worker.self_z, w.angle_self.angle.backward, n, Write::add);
     }
 
-    // ---- The two equations. Each backward step turns z, in place, into its derivative.
+    // ---- The two equations. Each backward step leaves dz in the worker's z.
 
-    void sum_messages(Index j, Matrix out) const {
-        const Activation phi(s.model.activation);
-        const Matrix z = worker.message_z;
-        const AngleTerms terms = worker.message_terms;
-        for (Index c = 0; c < z.width; c += lanes) {
-            const Lanes first = terms.first.get(j, c);
-            Lanes sum{};
-            for (Index k = 0; k < n; ++k) {
-                sum += phi(z.get(k, c) + first + terms.second.get(k, c)).y * shapes[k].t;
-            }
-            out.set(0, c, sum);
-        }
+    // Calls use(k, column, φ(L(q_jk))) along row j, given z = a W.
+    template <class Use>
+    INLINE void of_q(Matrix z, AngleTerms terms, Index j, const Use use) const {
+        const Matrix first = terms.first.from(j), second{terms.second.data, z.width};
+        const auto sum = [=](Index k, Index c) INLINED {
+            z.prefetch(k + n, c);
+            return z.get(k, c) + first.get(0, c) + second.get(k, c);
+        };
+        activate(s.model.activation, n, z.width, sum, use);
     }
 
-    void sum_messages_backward(Index j, Matrix dout) const {
-        const Activation phi(s.model.activation);
-        const Matrix z = worker.message_z, dswitch = worker.dswitch;
-        const AngleTerms terms = worker.message_terms, dterms = worker.dmessage_terms;
-        for (Index c = 0; c < z.width; c += lanes) {
-            const Lanes first = terms.first.get(j, c), dsum = dout.get(0, c);
-            Lanes dfirst{};
-            for (Index k = 0; k < n; ++k) {
-                const auto [y, slope] = phi(z.get(k, c) + first + terms.second.get(k, c));
-                const Lanes dz = dsum * shapes[k].t * slope;
-                z.set(k, c, dz), dterms.second.add(k, c, dz), dfirst += dz;
-                if (!training) dswitch.add(k, 0, dsum * y);
-            }
-            dterms.first.set(j, c, dfirst);
+    // Stores dz, and adds it to the derivatives by the two close edges' terms.
+    struct Spread {
+        Matrix z, dfirst, dsecond;
+
+        Spread(Matrix z, AngleTerms dterms, Index j)
+            : z(z),
+              dfirst{dterms.first.place(j, 0), z.width},
+              dsecond{dterms.second.data, z.width} {
+            dfirst.clear(1);
         }
+        INLINE void operator()(Index k, Index c, Lanes dz) const {
+            z.set(k, c, dz), dsecond.add(k, c, dz), dfirst.add(0, c, dz);
+        }
+    };
+
+    void sum_messages(Index j, Matrix z, Matrix out) const {
+        out.clear(1);
+        of_q(z, worker.message_terms, j,
+             [=](Index k, Index c, Activated phi) INLINED { out.add(0, c, phi.y * shapes[k].t); });
+    }
+
+    void sum_messages_backward(Index j, Matrix z, Matrix dout) const {
+        const Spread spread(worker.message_z, worker.dmessage_terms, j);
+        const Matrix dswitch{worker.dswitch.data, lanes};
+        of_q(z, worker.message_terms, j, [=](Index k, Index c, Activated phi) INLINED {
+            const Lanes dsum = dout.get(0, c);
+            spread(k, c, dsum * shapes[k].t * phi.slope);
+            if (!training) dswitch.add(k, 0, dsum * phi.y);
+        });
     }
 
     // `out` may be `a` itself.
     void update(Index l, Index j, Matrix a, Matrix out) const {
-        const Activation phi(s.model.activation);
         const LayerWeights& w = s.weights.layers[l];
-        const Matrix z = worker.self_z;
-        const AngleTerms terms = worker.self_terms[l];
-        multiply(z, a, w.angle_self.angle.forward, n);
+        const Matrix z = self_z(Sweep::forward, l, j, a);
         if (l == 0) multiply(out, a, s.weights.angle_embedding.forward, n), a = out;
-        for (Index c = 0; c < z.width; c += lanes) {
-            const Lanes first = terms.first.get(j, c);
-            const Vec scale = w.angle_self_scale[c];
-            for (Index k = 0; k < n; ++k) {
-                out.set(k, c,
-                        a.get(k, c) + phi(z.get(k, c) + first + terms.second.get(k, c)).y * scale);
-            }
-        }
+        of_q(z, worker.self_terms[l], j, [=, &w](Index k, Index c, Activated phi) INLINED {
+            a.prefetch(k + n, c), out.prefetch(k + n, c);
+            out.set(k, c, a.get(k, c) + phi.y * w.angle_self_scale[c]);
+        });
     }
 
-    void update_backward(Index l, Index j) const {
-        const Activation phi(s.model.activation);
-        const Weight& scales = s.weights.layers[l].angle_self_scale;
-        const Matrix z = worker.self_z, da = row(s.dangles, j);
-        const AngleTerms terms = worker.self_terms[l], dterms = worker.dself_terms;
-        for (Index c = 0; c < z.width; c += lanes) {
-            const Lanes first = terms.first.get(j, c);
-            const Vec scale = scales[c];
-            Lanes dfirst{}, dscale{};
-            for (Index k = 0; k < n; ++k) {
-                const auto [y, slope] = phi(z.get(k, c) + first + terms.second.get(k, c));
-                const Lanes dout = da.get(k, c), dz = dout * scale * slope;
-                z.set(k, c, dz), dterms.second.add(k, c, dz), dfirst += dz, dscale += dout * y;
-            }
-            dterms.first.set(j, c, dfirst);
-            worker.learn.vector(scales, c, dscale);
-        }
+    void update_backward(Index l, Index j, Matrix z) const {
+        const Weight& scale = s.weights.layers[l].angle_self_scale;
+        const Spread spread(worker.self_z, worker.dself_terms, j);
+        const Matrix da = row(s.dangles, j);
+        of_q(z, worker.self_terms[l], j, [=, &scale](Index k, Index c, Activated phi) INLINED {
+            da.prefetch(k + n, c);
+            if (training && l) row(s.layers[l].angles, j + 1).prefetch(k, c);
+            const Lanes d = da.get(k, c);
+            spread(k, c, d * scale[c] * phi.slope);
+            worker.learn.vector(scale, c, d * phi.y);
+        });
     }
 };
 

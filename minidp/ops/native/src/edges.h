@@ -63,20 +63,20 @@ class EdgeBlock {
 
     Index m_row(Index k) const { return std::min(k, m_rows - 1); }
 
-    // Calls use(column, φ(L(p_k))) along edge k's features, given z = e W.
+    // Calls use(k, column, φ(L(p_k))) over the atom's edges, given z = e W.
     template <class Use>
-    INLINE void activate(Matrix z, Index k, Matrix own, Matrix neighbor, const Use& use) const {
-        const Activation phi(s.model.activation);
-        z = z.from(k), own = own.from(atom.index), neighbor = neighbor.from(neighbors[k]);
-        for (Index c = 0; c < z.width; c += lanes) {
-            use(c, phi(z.get(0, c) + own.get(0, c) + neighbor.get(0, c)));
-        }
+    INLINE void of_p(Matrix z, Matrix own, Matrix neighbor, const Use use) const {
+        own = own.from(atom.index);
+        const auto sum = [=](Index k, Index c) INLINED {
+            z.prefetch(k + atom.edges, c);
+            return z.get(k, c) + own.get(0, c) + neighbor.get(neighbors[k], c);
+        };
+        activate(s.model.activation, atom.edges, z.width, sum, use);
     }
 
-    Matrix edge_product(const EdgeLinear& linear) const {
-        const Matrix z = narrowed(worker.edge_z, linear.edge.columns);
-        multiply(z, e, linear.edge.forward, atom.edges);
-        return z;
+    Matrix edge_product(Sweep sweep, Matrix kept, const EdgeLinear& linear) const {
+        const Matrix scratch = narrowed(worker.edge_z, linear.edge.columns);
+        return product(sweep, kept, atom.edge, scratch, e, linear.edge, atom.edges);
     }
 
     // From the derivatives dz by L(p) to those by its three inputs.
@@ -95,28 +95,27 @@ class EdgeBlock {
     // ---- The message to the owner
 
     void sum_messages() const {
-        const Matrix z = edge_product(w.node_message), sum = layer.sums.message.from(atom.index);
+        const Matrix z = edge_product(Sweep::forward, layer.node_message_z, w.node_message),
+                     sum = layer.sums.message.from(atom.index);
         sum.clear(1);
-        for (Index k = 0; k < atom.edges; ++k) {
-            const Number fade = shapes[k].s;
-            activate(z, k, layer.terms.message_own, layer.terms.message_neighbor,
-                     [&](Index c, Activated phi) { sum.add(0, c, phi.y * fade); });
-        }
+        of_p(z, layer.terms.message_own, layer.terms.message_neighbor,
+             [=](Index k, Index c, Activated phi) INLINED { sum.add(0, c, phi.y * shapes[k].s); });
     }
 
     void sum_messages_backward() const {
-        const Matrix z = edge_product(w.node_message), dsum = s.dsums.message.from(atom.index);
-        for (Index k = 0; k < atom.edges; ++k) {
-            const Number fade = shapes[k].s;
-            Lanes dfade{};
-            activate(z, k, layer.terms.message_own, layer.terms.message_neighbor,
-                     [&](Index c, Activated phi) {
-                         const Lanes d = dsum.get(0, c);
-                         z.set(k, c, d * fade * phi.slope), dfade += d * phi.y;
-                     });
-            if (!training) s.dshapes[atom.edge + k].s += sum_lanes(dfade);
-        }
-        linear_backward(w.node_message, z, s.dterms.message_own, worker.dmessage_neighbor);
+        const Matrix z = edge_product(Sweep::backward, layer.node_message_z, w.node_message);
+        const Matrix dz = narrowed(worker.edge_z, z.width), dsum = s.dsums.message.from(atom.index);
+        const Matrix dswitch{worker.dswitch.data, lanes};
+        if (!training) dswitch.clear(atom.edges);
+        of_p(z, layer.terms.message_own, layer.terms.message_neighbor,
+             [=](Index k, Index c, Activated phi) INLINED {
+                 const Lanes d = dsum.get(0, c);
+                 dz.set(k, c, d * shapes[k].s * phi.slope);
+                 if (!training) dswitch.add(k, 0, d * phi.y);
+             });
+        for (Index k = 0; !training && k < atom.edges; ++k)
+            s.dshapes[atom.edge + k].s += sum_lanes(dswitch.get(k, 0));
+        linear_backward(w.node_message, dz, s.dterms.message_own, worker.dmessage_neighbor);
     }
 
     // ---- The directional sums H
@@ -172,29 +171,21 @@ class EdgeBlock {
     }
 
     void update_edges() const {
-        const Activation phi(s.model.activation);
         const Matrix update = worker.update, next = s.layers[l + 1].edges.from(atom.edge);
         messages_from_angles();
-        for (Index j = 0; j < m_rows; ++j) {
-            for (Index c = 0; c < e.width; c += lanes) {
-                update.set(j, c, phi(update.get(j, c)).y * w.edge_angle_scale[c]);
-            }
-        }
-        const Matrix z = edge_product(w.edge_self);
-        for (Index k = 0; k < atom.edges; ++k) {
-            const Matrix from_angles = update.from(m_row(k));
-            activate(z, k, layer.terms.edge_own, layer.terms.edge_neighbor,
-                     [&](Index c, Activated self) {
-                         next.set(
-                             k, c,
-                             e.get(k, c) + self.y * w.edge_self_scale[c] + from_angles.get(0, c));
-                     });
-        }
+        activate(s.model.activation, m_rows, update, [=](Index j, Index c, Activated phi) INLINED {
+            update.set(j, c, phi.y * w.edge_angle_scale[c]);
+        });
+        of_p(edge_product(Sweep::forward, layer.edge_self_z, w.edge_self), layer.terms.edge_own,
+             layer.terms.edge_neighbor, [=](Index k, Index c, Activated phi) INLINED {
+                 e.prefetch(k + atom.edges, c), next.prefetch(k + atom.edges, c);
+                 next.set(k, c,
+                          e.get(k, c) + phi.y * w.edge_self_scale[c] + update.get(m_row(k), c));
+             });
     }
 
     // Leaves dm in `worker.dupdate`.
     void angle_update_backward() const {
-        const Activation phi(s.model.activation);
         const Matrix z = worker.update, dupdate = worker.dupdate;
         messages_from_angles();
         dupdate.clear(m_rows);
@@ -202,29 +193,26 @@ class EdgeBlock {
         for (Index k = 0; k < (training ? atom.edges : std::min(m_rows, atom.edges)); ++k) {
             for (Index c = 0; c < z.width; c += lanes) dupdate.add(m_row(k), c, de.get(k, c));
         }
-        for (Index j = 0; j < m_rows; ++j) {
-            for (Index c = 0; c < z.width; c += lanes) {
-                const auto [y, slope] = phi(z.get(j, c));
-                const Lanes d = dupdate.get(j, c);
-                z.set(j, c, d * w.edge_angle_scale[c] * slope);
-                worker.learn.vector(w.edge_angle_scale, c, d * y);
-            }
-        }
+        activate(s.model.activation, m_rows, z, [=](Index j, Index c, Activated phi) INLINED {
+            const Lanes d = dupdate.get(j, c);
+            z.set(j, c, d * w.edge_angle_scale[c] * phi.slope);
+            worker.learn.vector(w.edge_angle_scale, c, d * phi.y);
+        });
         worker.learn.bias(w.edge_angle.bias, z, m_rows);
         worker.learn.through(w.edge_angle.matrix, worker.m, dupdate, z, m_rows, Write::replace);
     }
 
     void self_update_backward() const {
-        const Matrix z = edge_product(w.edge_self);
-        for (Index k = 0; k < atom.edges; ++k) {
-            activate(z, k, layer.terms.edge_own, layer.terms.edge_neighbor,
-                     [&](Index c, Activated phi) {
-                         const Lanes d = de.get(k, c);
-                         z.set(k, c, d * w.edge_self_scale[c] * phi.slope);
-                         worker.learn.vector(w.edge_self_scale, c, d * phi.y);
-                     });
-        }
-        linear_backward(w.edge_self, z, s.dterms.edge_own, worker.dedge_neighbor);
+        const Matrix z = edge_product(Sweep::backward, layer.edge_self_z, w.edge_self);
+        const Matrix dz = narrowed(worker.edge_z, z.width);
+        of_p(z, layer.terms.edge_own, layer.terms.edge_neighbor,
+             [=](Index k, Index c, Activated phi) INLINED {
+                 e.prefetch(k + atom.edges, c), de.prefetch(k + atom.edges, c);
+                 const Lanes d = de.get(k, c);
+                 dz.set(k, c, d * w.edge_self_scale[c] * phi.slope);
+                 worker.learn.vector(w.edge_self_scale, c, d * phi.y);
+             });
+        linear_backward(w.edge_self, dz, s.dterms.edge_own, worker.dedge_neighbor);
     }
 
     void messages_from_angles_backward() const {

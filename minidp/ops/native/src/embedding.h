@@ -7,16 +7,17 @@ namespace {
 // Calls use(k, column, x, gate): x is the feature before its gate, with its slope by L's output.
 template <class Use>
 INLINE void for_first_features(const State& s, const Atom& atom, Matrix z, const Use& use) {
-    const Activation phi(s.model.activation);
-    const bool activated = s.model.radial_basis == inverse_basis, pair = s.model.pair_embedding;
     const Matrix own = s.layers[0].terms.pair_own, neighbor = s.layers[0].terms.pair_neighbor;
     const Lanes one = make(splat(1), Vec{});
-    for (Index k = 0; k < atom.edges; ++k) {
+    const bool pair = s.model.pair_embedding;
+    const auto gated = [&](Index k, Index c, Activated x) {
         const Index j = s.graph.neighbors[atom.edge + k];
-        for (Index c = 0; c < z.width; c += lanes) {
-            use(k, c, activated ? phi(z.get(k, c)) : Activated{z.get(k, c), one},
-                pair ? one + own.get(atom.index, c) + neighbor.get(j, c) : one);
-        }
+        use(k, c, x, pair ? one + own.get(atom.index, c) + neighbor.get(j, c) : one);
+    };
+    if (s.model.radial_basis == inverse_basis)
+        return activate(s.model.activation, atom.edges, z, gated);
+    for (Index k = 0; k < atom.edges; ++k) {
+        for (Index c = 0; c < z.width; c += lanes) gated(k, c, {z.get(k, c), one});
     }
 }
 

@@ -12,17 +12,30 @@ template <class Link> INLINE void for_skips(const Weight& matrix, const Link& li
     }
 }
 
+// The last node features are there already. This puts the conditions beside them.
+inline void complete_fitting_input(const State& s, const Worker& worker) {
+    const Index n = s.model.node_dim, extra = s.model.condition_dim;
+    const Matrix x = s.fitting_x[0];
+    const Real* conditions = static_cast<const Real*>(s.call.conditions.data);
+    Real* descriptors = static_cast<Real*>(s.call.descriptors.data);
+    for (Index i = worker.begin; i < worker.begin + worker.count; ++i) {
+        for (Index c = 0; n + c < x.width; ++c)
+            x.set_one(i, n + c, make<Real>(c < extra ? conditions[i * extra + c] : 0, 0));
+        if (descriptors) std::copy_n(x.place(i, 0), n, descriptors + i * n);
+    }
+}
+
 inline void fit(const State& s, const Worker& worker) {
-    const Activation phi(s.model.fitting_activation);
+    complete_fitting_input(s, worker);
     for (std::size_t l = 0; l < s.weights.fitting.size(); ++l) {
         const FittingWeights& w = s.weights.fitting[l];
         const Matrix x = worker.own(s.fitting_x[l]), y = worker.own(s.fitting_x[l + 1]);
         const Matrix z = worker.own(s.fitting_z[l]);
         affine(z, x, w.linear.matrix, w.linear.bias, worker.count);
+        activate(s.model.fitting_activation, worker.count, z, [&](Index i, Index c, Activated phi) {
+            y.set(i, c, phi.y * (w.gated ? w.gate[c] : splat(1)));
+        });
         for (Index i = 0; i < worker.count; ++i) {
-            for (Index c = 0; c < z.width; c += lanes) {
-                y.set(i, c, phi(z.get(i, c)).y * (w.gated ? w.gate[c] : splat(1)));
-            }
             for_skips(w.linear.matrix,
                       [&](Index in, Index out) { y.add_one(i, out, x.get_one(i, in)); });
         }
@@ -49,25 +62,25 @@ inline void fit_backward(const State& s, const Worker& worker) {
     for (Index i = 0; i < rows; ++i) denergy.set_one(i, 0, make<Real>(1, dloss[i]));
     through(s.weights.output, worker.own(s.fitting_x.back()), denergy);
 
-    const Activation phi(s.model.fitting_activation);
     for (Index l = Index(s.weights.fitting.size()) - 1; l >= 0; --l) {
         const FittingWeights& w = s.weights.fitting[l];
         const Matrix x = worker.own(s.fitting_x[l]), dy = worker.own(s.fitting_x[l + 1]);
         const Matrix z = worker.own(s.fitting_z[l]);
-        for (Index i = 0; i < rows; ++i) {
-            for (Index c = 0; c < z.width; c += lanes) {
-                const auto [y, slope] = phi(z.get(i, c));
-                z.set(i, c, dy.get(i, c) * slope * (w.gated ? w.gate[c] : splat(1)));
-                if (w.gated) worker.learn.vector(w.gate, c, dy.get(i, c) * y);
-            }
-        }
+        activate(s.model.fitting_activation, rows, z, [&](Index i, Index c, Activated phi) {
+            z.set(i, c, dy.get(i, c) * phi.slope * (w.gated ? w.gate[c] : splat(1)));
+            if (w.gated) worker.learn.vector(w.gate, c, dy.get(i, c) * phi.y);
+        });
         through(w.linear, x, z);
         for (Index i = 0; i < rows; ++i) {
             for_skips(w.linear.matrix,
                       [&](Index in, Index out) { x.add_one(i, in, dy.get_one(i, out)); });
         }
     }
-    worker.own(s.dnodes).copy(worker.own(s.fitting_x[0]), rows);
+    const Matrix dx = worker.own(s.fitting_x[0]), dn = worker.own(s.dnodes);
+    dn.clear(rows);
+    for (Index i = 0; i < rows; ++i) {
+        for (Index c = 0; c < s.model.node_dim; ++c) dn.set_one(i, c, dx.get_one(i, c));
+    }
 }
 
 }  // namespace

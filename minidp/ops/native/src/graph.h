@@ -40,6 +40,15 @@ struct Graph {
         require(atom_count >= 0 && edge_count >= 0, "a size is negative");
         require(call.threads >= 1 && call.angle_stride >= 1, "threads and stride must be positive");
         require_shape(call.nodes, atom_count, call.model->node_dim, "nodes have the wrong shape");
+        const Index conditions = call.model->condition_dim;
+        require(conditions >= 0 && conditions <= 1 << 16, "condition_dim is out of range");
+        if (conditions)
+            require_shape(call.conditions, atom_count, conditions,
+                          "conditions have the wrong shape");
+        if (call.descriptors.data) {
+            require_shape(call.descriptors, atom_count, call.model->node_dim,
+                          "descriptors have the wrong shape");
+        }
         require_shape(call.edge_offsets, atom_count + 1, 1, "edge_offsets have the wrong shape");
         require_shape(call.close_counts, atom_count, 1, "close_counts have the wrong shape");
         require_shape(call.neighbors, edge_count, 1, "neighbors have the wrong shape");

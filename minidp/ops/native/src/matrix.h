@@ -2,7 +2,7 @@
 #pragma once
 #include <cstring>
 
-#include "numbers.h"
+#include "activation.h"
 
 namespace {
 
@@ -33,6 +33,12 @@ struct Matrix {
         set(row, column, get(row, column) + x);
     }
 
+    // Starts fetching from memory. The place need not exist.
+    INLINE void prefetch(Index row, Index column) const {
+        for (Index plane = 0; plane < planes; ++plane)
+            __builtin_prefetch(place(row, column) + plane * width, 0, 2);
+    }
+
     INLINE Number get_one(Index row, Index column) const {
         const Real* p = place(row, column);
         return make(*p, training ? p[width] : 0);
@@ -51,6 +57,13 @@ struct Matrix {
         std::memcpy(data, source.data, rows * planes * width * sizeof(Real));
     }
 };
+
+// For the smaller matrices, where one shape of tile will do.
+template <class Use>
+INLINE void activate(const ActivationSpec& spec, Index rows, Matrix z, const Use use) {
+    const auto z_at = [=](Index row, Index c) INLINED { return z.get(row, c); };
+    activate_tiles<1, 1>(spec, 0, rows, z.width, z_at, use);
+}
 
 // A block of the result is held in registers: 6 × 4 vectors of AVX-512's 32, else 6 × 2 of 16.
 constexpr int block_vectors = vector_bytes == 64 ? 4 : 2;

@@ -75,17 +75,16 @@ class NodeBlock {
             multiply(symmetric, symmetrize(part), w.node_symmetric[part].forward, rows, Write::add);
         }
 
-        const Activation phi(s.model.activation);
         const Matrix message = worker.own(layer.sums.message), next = worker.own(s.nodes_after(l));
         const Real norm = 1 / s.model.edge_norm;
-        for (Index i = 0; i < rows; ++i) {
-            for (Index c = 0; c < n.width; c += lanes) {
-                next.set(i, c,
-                         n.get(i, c) + phi(self.get(i, c)).y * w.node_self_scale[c] +
-                             phi(symmetric.get(i, c)).y * w.node_symmetric_scale[c] +
-                             message.get(i, c) * (w.node_message_scale[c] * norm));
-            }
-        }
+        activate(s.model.activation, rows, self, [&](Index i, Index c, Activated phi) {
+            next.set(i, c,
+                     n.get(i, c) + phi.y * w.node_self_scale[c] +
+                         message.get(i, c) * (w.node_message_scale[c] * norm));
+        });
+        activate(s.model.activation, rows, symmetric, [&](Index i, Index c, Activated phi) {
+            next.add(i, c, phi.y * w.node_symmetric_scale[c]);
+        });
     }
 
     void update_backward() const {
@@ -136,15 +135,11 @@ class NodeBlock {
 
     // For n += scale φ(z): turns z, in place, into its derivative.
     Matrix activation_backward(Matrix all, const Weight& scale) const {
-        const Activation phi(s.model.activation);
         const Matrix z = worker.own(all);
-        for (Index i = 0; i < rows; ++i) {
-            for (Index c = 0; c < z.width; c += lanes) {
-                const auto [y, slope] = phi(z.get(i, c));
-                z.set(i, c, dn.get(i, c) * scale[c] * slope);
-                worker.learn.vector(scale, c, dn.get(i, c) * y);
-            }
-        }
+        activate(s.model.activation, rows, z, [&](Index i, Index c, Activated phi) {
+            z.set(i, c, dn.get(i, c) * scale[c] * phi.slope);
+            worker.learn.vector(scale, c, dn.get(i, c) * phi.y);
+        });
         return z;
     }
 

@@ -1,4 +1,4 @@
-// Numbers: vectors of lanes, dual numbers, and the activation.
+// Numbers: vectors of lanes, and dual numbers.
 //
 // The build defines MINIDP_REAL, and its flags set the vector width. The including file defines
 // `training`. The force pass computes with plain numbers; the training pass runs the very same code
@@ -15,6 +15,7 @@
 #include "interface.h"
 
 #define INLINE inline __attribute__((always_inline))
+#define INLINED __attribute__((always_inline))  // for a lambda
 
 namespace {
 
@@ -128,67 +129,5 @@ INLINE Vec select(Mask mask, Vec yes, Vec no) {
 INLINE Dual<Vec> select(Mask mask, Dual<Vec> yes, Dual<Vec> no) {
     return {select(mask, yes.value, no.value), select(mask, yes.tangent, no.tangent)};
 }
-
-// ---- The activation
-
-// 2^f for |f| <= 1/2, to rounding: a minimax fit in single precision, Taylor's series in double.
-INLINE Vec two_to_fraction(Vec f) {
-    if constexpr (single) {
-        constexpr Real c[] = {0.693146978f, 0.240222421f, 0.0555073375f, 0.00967151297f,
-                              0.00132647274f};
-        return 1 + f * (c[0] + f * (c[1] + f * (c[2] + f * (c[3] + f * c[4]))));
-    }
-    Vec sum = splat(1);
-#pragma GCC unroll 13
-    for (int n = 13; n > 0; --n) sum = 1 + sum * (f * Real(M_LN2 / n));
-    return sum;
-}
-
-INLINE Vec two_to(Vec x) {
-#if defined(__AVX512F__)
-    if constexpr (single) {
-        const Vec whole = Vec(_mm512_roundscale_ps(__m512(x), 0));
-        return Vec(_mm512_scalef_ps(__m512(two_to_fraction(x - whole)), __m512(whole)));
-    }
-#endif
-    constexpr int mantissa = single ? 23 : 52;
-    constexpr Real limit = single ? 120 : 1000, rounder = Real(3ull << (mantissa - 1));
-    x = select(x < limit, x, splat(limit));
-    x = select(x > -limit, x, splat(-limit));
-    const Vec shifted = x + rounder;  // its low bits are now the nearest whole number
-    typedef std::conditional_t<single, std::uint32_t, std::uint64_t> Word;
-    typedef Word Bits __attribute__((vector_size(vector_bytes)));
-    return Vec(Bits(two_to_fraction(x - (shifted - rounder))) + (Bits(shifted) << mantissa));
-}
-
-INLINE Lanes sigmoid(Lanes x) {
-    const Vec s = 1 / (1 + two_to(value(x) * Real(-M_LOG2E)));
-    return make(s, s * (1 - s) * tangent(x));
-}
-
-struct Activated {
-    Lanes y, slope;  // φ and φ′. With dual numbers, φ″ is in the slope's tangent.
-};
-
-struct Activation {
-    Real threshold, slope, shift, offset;
-
-    explicit Activation(const ActivationSpec& spec)
-        : threshold(spec.threshold), slope(spec.slope), shift(spec.shift), offset(spec.offset) {}
-
-    INLINE Activated operator()(Lanes z) const {
-        constexpr Real one = 1, two = 2;
-        if (__builtin_expect(!any_at_least(value(z), threshold), true)) {
-            const Lanes s = sigmoid(z), y = z * s;
-            return {y, s + y * (one - s)};
-        }
-        // tanh(x) = 2 sigmoid(2x) − 1, so one sigmoid serves both branches.
-        const Mask tail = value(z) >= threshold;
-        const Lanes s = sigmoid(select(tail, (z - shift) * (two * slope), z));
-        const Lanes y = z * s, tanh = s * two - one;
-        return {select(tail, tanh + offset, y),
-                select(tail, (one - tanh * tanh) * slope, s + y * (one - s))};
-    }
-};
 
 }  // namespace

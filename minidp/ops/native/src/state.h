@@ -47,6 +47,8 @@ struct LayerState {
     EdgeSums sums;
     Matrix z_self, z_symmetric;  // the node updates, before φ
     Matrix angle_sums;           // on close edges: Σ_k t_ik φ(L(q))
+    // The products e W and a W. Without data, the backward sweep computes them again.
+    Matrix node_message_z, edge_self_z, angle_message_z, angle_self_z;
 
     LayerState(Arena& arena, const Model& m, const Graph& g, const LayerWeights& w)
         : nodes(arena.matrix(g.atom_count, m.node_dim)),
@@ -96,7 +98,16 @@ struct State {
         }
         if (last >= 1) dangles = layers[last].angles;
 
-        fitting_x.push_back(arena.matrix(graph.atom_count, model.node_dim));
+        for (Index l = 0; c.keep_products && l < model.layers; ++l) {
+            LayerState& layer = layers[l];
+            layer.node_message_z = arena.matrix(graph.edge_count, model.node_dim);
+            if (l <= last) layer.edge_self_z = arena.matrix(graph.edge_count, model.edge_dim);
+            if (l == 0) continue;  // its few basis functions are quicker to multiply than to fetch
+            if (l <= last) layer.angle_message_z = arena.matrix(graph.angle_count, model.edge_dim);
+            if (l < last) layer.angle_self_z = arena.matrix(graph.angle_count, model.angle_dim);
+        }
+
+        fitting_x.push_back(arena.matrix(graph.atom_count, model.node_dim + model.condition_dim));
         for (const FittingWeights& w : weights.fitting) {
             fitting_z.push_back(arena.matrix(graph.atom_count, w.linear.matrix.columns));
             fitting_x.push_back(arena.matrix(graph.atom_count, w.linear.matrix.columns));
@@ -126,9 +137,9 @@ struct Worker {
     // What its edges send back to their far ends, which may be any thread's atoms.
     Matrix dmessage_neighbor, dedge_neighbor, dpair_neighbor, dneighbor;
     // For one atom's edges.
-    Matrix edge_z, radial, m, update, dupdate;
+    Matrix edge_z, radial, m, update, dupdate, dswitch;
     // For one row of one atom's angles.
-    Matrix basis, dbasis, angles, message_z, self_z, dswitch;
+    Matrix basis, dbasis, angles, message_z, self_z;
     AngleTerms message_terms, dmessage_terms, dself_terms;
     std::vector<AngleTerms> self_terms;  // for each layer, since rebuilding needs earlier ones
 
@@ -148,7 +159,7 @@ struct Worker {
         for (Matrix* x : {&m, &update, &dupdate}) *x = arena.matrix(edges, e);
         for (Matrix* x : {&basis, &dbasis}) *x = arena.matrix(close, s.model.angle_functions);
         for (Matrix* x : {&angles, &self_z}) *x = arena.matrix(close, a);
-        message_z = arena.matrix(close, e), dswitch = arena.matrix(close, lanes);
+        message_z = arena.matrix(close, e), dswitch = arena.matrix(edges, lanes);
         for (Index l = 0; l + 2 < s.model.layers; ++l) self_terms.emplace_back(arena, close, a);
 
         for (const Matrix& x : s.fitting_x) widest = std::max(widest, x.width);
@@ -161,6 +172,15 @@ struct Worker {
 
     Matrix own(Matrix of_atoms) const { return of_atoms.from(begin); }
 };
+
+// x w, for the rows from `first` on. If there is a place to keep it, it is computed only once.
+enum class Sweep { forward, backward };
+INLINE Matrix product(Sweep sweep, Matrix kept, Index first, Matrix scratch, Matrix x,
+                      const Weight& w, Index rows) {
+    const Matrix z = kept.data ? kept.from(first) : scratch;
+    if (sweep == Sweep::forward || !kept.data) multiply(z, x, w.forward, rows);
+    return z;
+}
 
 // Scratch space reused for narrower rows.
 INLINE Matrix narrowed(Matrix scratch, Index width) { return {scratch.data, padded(width)}; }

@@ -59,7 +59,7 @@ class Weights {
             pair_bias = bias(m.edge_dim);
         }
         for (Index l = 0; l < m.layers; ++l) layers.push_back(layer(m, l));
-        Index width = m.node_dim;
+        Index width = m.node_dim + m.condition_dim;
         for (Index l = 0; l < m.fitting_dims.rows; ++l) {
             const Index next = static_cast<const Index*>(m.fitting_dims.data)[l];
             const bool gated = m.fitting_gates && l > 0;
