@@ -8,21 +8,34 @@ from minidp.errors import InputError
 if TYPE_CHECKING:
     from minidp.config import Config
     from minidp.interfaces.calculator import Calculator
+    from minidp.interfaces.deepmd.exporting import export_deepmd
+    from minidp.interfaces.deepmd.importing import import_deepmd
+    from minidp.interfaces.lammps import Lammps
     from minidp.potential import Potential, Prediction, load
-    from minidp.training import test, train
+    from minidp.workflows.inspect import inspect
+    from minidp.workflows.judge import test
+    from minidp.workflows.predict import predict
+    from minidp.workflows.select import select
+    from minidp.workflows.train import train
 
 __version__ = "0.1.0"
-__all__ = ["Calculator", "Config", "InputError", "Potential", "Prediction", "load", "test", "train"]
+__all__ = ["Calculator", "Config", "InputError", "Lammps", "Potential", "Prediction", "export_deepmd", "import_deepmd", "inspect", "load", "predict", "select", "test", "train"]
 
 # Imported on first use, so that `minidp --help` does not wait for torch.
 _HOMES = {
-    "Calculator": "minidp.interfaces.calculator",
-    "Config": "minidp.config",
-    "Potential": "minidp.potential",
-    "Prediction": "minidp.potential",
-    "load": "minidp.potential",
-    "test": "minidp.training",
-    "train": "minidp.training",
+    "Calculator": "interfaces.calculator",
+    "Config": "config",
+    "Lammps": "interfaces.lammps",
+    "Potential": "potential",
+    "Prediction": "potential",
+    "export_deepmd": "interfaces.deepmd.exporting",
+    "import_deepmd": "interfaces.deepmd.importing",
+    "inspect": "workflows.inspect",
+    "load": "potential",
+    "predict": "workflows.predict",
+    "select": "workflows.select",
+    "test": "workflows.judge",
+    "train": "workflows.train",
 }
 
 
@@ -30,5 +43,5 @@ def __getattr__(name: str) -> Any:
     if name == "ops":
         return import_module("minidp.ops")
     if name in _HOMES:
-        return getattr(import_module(_HOMES[name]), name)
+        return getattr(import_module(f"minidp.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'minidp' has no attribute {name!r}")

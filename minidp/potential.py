@@ -14,7 +14,7 @@ from torch import Tensor
 from minidp.config import Architecture, OpsConfig, validate
 from minidp.errors import InputError
 from minidp.files import PathLike
-from minidp.graph import Graph, Neighbors, Structure, find_neighbors
+from minidp.graph import Graph, Neighbors, Reach, Structure, find_neighbors
 from minidp.nn import Network
 from minidp.nn.conditions import with_conditions
 from minidp.ops.dispatch import Ops, resolve_device
@@ -71,10 +71,11 @@ class Potential:
     def __init__(
         self, network: Network, element_energies: Tensor, ops: OpsConfig, device: torch.device
     ) -> None:
-        self.architecture = network.model
+        self.architecture, self.reach = network.model, Reach.of(network.model)
         self.network = network.to(device)
         self.element_energies = element_energies.to(device, torch.float64)
         self.ops = Ops(ops, self.architecture, device)
+        self.source = "a model"  # its file, for messages
         self.origin: dict[str, Any] = {}  # how the model was made, for `minidp inspect`
         self._type_of = np.full(len(chemical_symbols), -1)
         self._type_of[[atomic_numbers[s] for s in self.elements]] = range(len(self.elements))
@@ -125,7 +126,7 @@ class Potential:
         self, structures: Sequence[Structure], neighbors: Sequence[Neighbors] | None = None
     ) -> Graph:
         types = [self.types(structure) for structure in structures]
-        neighbors = neighbors or [find_neighbors(s, self.architecture) for s in structures]
+        neighbors = neighbors or [find_neighbors(s, self.reach) for s in structures]
         with torch.inference_mode(False):
             return with_conditions(Graph.join(types, neighbors), structures, self.network)
 
@@ -167,8 +168,8 @@ class Potential:
             energy = atoms.sum(learnt) + reference
             return Output(energy, energies, forces, strain, atom_strain, features)
 
-    def predict_batch(self, structures: Sequence[Structure], atom_stress: bool = False, descriptors: bool = False) -> list[Prediction]:
-        output = self.evaluate(self.graph(structures), False, atom_stress, descriptors)
+    def predict_batch(self, structures: Sequence[Structure], atom_stress: bool = False, descriptors: bool = False, neighbors: Sequence[Neighbors] | None = None) -> list[Prediction]:
+        output = self.evaluate(self.graph(structures, neighbors), False, atom_stress, descriptors)
         parts = output.energy, output.energies, output.forces, output.strain_gradient
         energy, energies, forces, strain = (part.cpu().numpy() for part in parts)
         atom_strain = output.atom_strain_gradient
@@ -176,7 +177,7 @@ class Potential:
         for index, structure in enumerate(structures):
             own = slice(stop, stop := stop + len(structure))
             if not (np.isfinite(energy[index]) and np.isfinite(forces[own]).all()):
-                raise structure.error(
+                raise structure.broken(
                     "the model overflows here. The geometry is far from its training data."
                 )
             volume = structure.volume
@@ -243,4 +244,24 @@ def assemble(
         model = validate(Architecture, model.model_dump() | {"precision": precision}, "dtype")
     settings = ops if isinstance(ops, OpsConfig) else validate(OpsConfig, ops, "ops")
     with torch.inference_mode(False):
-        return Potential(*restore(model, tensors, source), settings, resolve_device(device))
+        potential = Potential(*restore(model, tensors, source), settings, resolve_device(device))
+    potential.source = str(source)
+    return potential
+
+
+Model = PathLike | Potential
+
+
+def as_potential(
+    model: Model,
+    dtype: str | torch.dtype | None = None,
+    ops: Mapping[str, Any] | None = None,
+    device: str | torch.device | None = None,
+) -> Potential:
+    """For a function's `model` argument. A potential keeps each setting that is not given."""
+    if not isinstance(model, Potential):
+        return load(model, dtype=dtype, ops=ops, device=device or "auto")
+    if (dtype, ops, device) == (None, None, None):
+        return model
+    settings, device = model.ops.config.model_dump() | dict(ops or {}), device or model.ops.device
+    return assemble(model.architecture, model.tensors(), model.source, dtype, settings, device)

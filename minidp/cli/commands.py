@@ -1,51 +1,95 @@
 """The subcommands. They import late, so that `--help` and config errors do not wait for torch."""
 
 import json
-import os
 from argparse import Namespace
+from typing import Any
 
 import minidp
-from minidp.errors import InputError
+from minidp.cli import printing
+from minidp.files import require_new
+
+
+def _reading(options: Namespace) -> dict[str, Any]:
+    from minidp.config import Reading, validate
+    from minidp.config.loading import apply_overrides
+
+    return validate(Reading, apply_overrides({}, options.read), "--read").model_dump()
+
+
+def _load(path: str, options: Namespace) -> "minidp.Potential":
+    from minidp.config.loading import apply_overrides
+
+    ops = apply_overrides({}, options.ops)
+    return minidp.load(path, dtype=options.dtype, ops=ops, device=options.device)
 
 
 def train(options: Namespace) -> None:
     """Train a potential."""
-    from minidp.config import load_config
-
-    load_config(options.config, options.overrides)
-    minidp.train(
-        options.config, options.overrides, resume=options.resume, overwrite=options.overwrite
-    )
+    flags = {"resume": options.resume, "overwrite": options.overwrite}
+    minidp.train(options.config, options.overrides, **flags)
 
 
 def test(options: Namespace) -> None:
     """Print a model's errors on labelled data."""
-    from minidp.config.loading import apply_overrides
     from minidp.training.console import Console
-    from minidp.training.metrics import UNITS
 
-    ops = apply_overrides({}, options.ops)
-    potential = minidp.load(options.model, dtype=options.dtype, ops=ops, device=options.device)
-    keys = {f"{label}_key": getattr(options, f"{label}_key") for label in UNITS}
+    settings = _reading(options) | {"report": options.report, "overwrite": options.overwrite}
     with Console():
-        metrics = minidp.test(potential, options.data, **keys)
+        metrics = minidp.test(_load(options.model, options), options.data, **settings)
+    print(json.dumps(metrics) if options.json else printing.errors(metrics))
+
+
+def predict(options: Namespace) -> None:
+    """Write frames with a model's predictions beside their labels."""
+    settings = {key: vars(options)[key] for key in ("descriptors", "prefix", "overwrite")}
+    settings |= _reading(options)
+    count = minidp.predict(_load(options.model, options), options.data, options.output, **settings)
+    print(f"Wrote {count} frames to {options.output}")
+
+
+def inspect(options: Namespace) -> None:
+    """Describe data, and list its suspect frames; or describe a model."""
+    from minidp.workflows.inspect import is_model
+
+    settings = _reading(options) | {"cutoff": options.cutoff}
+    sources = [path for path in options.paths if is_model(path)]
+    data = [path for path in options.paths if path not in sources]
+    results = [minidp.inspect(source, **settings) for source in sources + [data] * bool(data)]
     if options.json:
-        print(json.dumps(metrics))
-        return
-    frames = f"{metrics['frames']} frames"
-    print(f"{frames:<20}{'MAE':>10}{'RMSE':>10}")
-    for label, (unit, size) in UNITS.items():
-        values = (metrics[f"{label}_{kind}"] for kind in ("mae", "rmse"))
-        cells = "".join(f"{'-' if v is None else format(v / size, '.4g'):>10}" for v in values)
-        print(f"{f'{label} ({unit})':<20}{cells}")
+        print(json.dumps(results if len(results) > 1 else results[0]))
+    else:
+        print("\n\n".join(map(printing.contents, results)))
+
+
+def select(options: Namespace) -> None:
+    """Pick the frames on which several models disagree."""
+    settings = {key: vars(options)[key] for key in ("low", "high", "most", "overwrite")}
+    settings |= _reading(options)
+    models = [_load(path, options) for path in options.models]
+    counts = minidp.select(models, options.data, options.output, **settings)
+    print(
+        f"Force deviation below {options.low:g} eV/Å: {counts['below']} frames; up to "
+        f"{options.high:g}: {counts['within']}; above: {counts['above']}.\n"
+        f"Wrote {counts['written']} frames to {options.output}"
+    )
 
 
 def import_model(options: Namespace) -> None:
     """Convert a DeePMD-kit DPA3 checkpoint to a model file."""
-    if os.path.exists(options.output) and not options.overwrite:
-        raise InputError(f"{options.output} exists. Choose another name, or pass --overwrite.")
-    from minidp.interfaces.deepmd import import_checkpoint
-
-    potential = import_checkpoint(options.checkpoint)
+    require_new(options.output, options.overwrite)
+    potential = minidp.import_deepmd(options.checkpoint, head=options.head)
     potential.save(options.output)
     print(f"Wrote {options.output}, a model of {' '.join(potential.elements)}")
+
+
+def export_model(options: Namespace) -> None:
+    """Convert a model of DeePMD-kit's architecture to a checkpoint for it."""
+    minidp.export_deepmd(options.model, options.output, overwrite=options.overwrite)
+    print(f"Wrote {options.output}")
+
+
+def lammps(options: Namespace) -> None:
+    """Run a LAMMPS input, with a model behind its `fix external`."""
+    from minidp.interfaces.lammps import run_input
+
+    run_input(options.input, _load(options.model, options), options.elements, options.arguments)

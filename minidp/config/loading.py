@@ -1,6 +1,7 @@
 """From YAML text and `key.path=value` overrides to a checked config."""
 
 import copy
+import json
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -17,8 +18,10 @@ from minidp.files import PathLike
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 20
 MAX_ALIASES = 100
+MAX_VALUES = 200_000  # with aliases written out
 
 S = TypeVar("S", bound=Section)
+ConfigLike = PathLike | Mapping[str, Any] | Config
 
 
 class _Loader(yaml.SafeLoader):
@@ -42,7 +45,7 @@ class _Loader(yaml.SafeLoader):
         for key, _ in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise yaml.YAMLError(f"the key on line {key.start_mark.line + 1} is not a word")
-            if key.value in seen:
+            if key.value in seen and not key.value.startswith("_"):
                 line = key.start_mark.line + 1
                 raise yaml.YAMLError(f"the key '{key.value}' is repeated on line {line}; keep one")
             seen.add(key.value)
@@ -71,6 +74,37 @@ def _parse(text: str | bytes, source: str) -> Any:
         raise InputError(f"{source}: not valid YAML: {problem}.{cure}") from error
 
 
+def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in result and not key.startswith("_"):  # those are comments
+            raise ValueError(f"the key '{key}' is repeated; keep one")
+        result[key] = value
+    return result
+
+
+def _parse_json(content: bytes, source: str) -> Any:
+    """Not left to YAML, which refuses the tabs that JSON files often have."""
+    try:
+        return json.loads(content, object_pairs_hook=_json_object)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{source}: not valid JSON: {error}. Correct it.") from error
+
+
+def _check_size(settings: Any, source: str) -> None:
+    """A few aliases of aliases can stand for billions of values, or for a loop."""
+    level, count = [settings], 0
+    for _ in range(MAX_DEPTH):
+        groups = [x.values() if isinstance(x, dict) else x for x in level if isinstance(x, dict | list)]
+        if (count := count + sum(map(len, groups))) > MAX_VALUES:
+            break
+        if not (level := [item for group in groups for item in group]):
+            return
+    raise InputError(
+        f"{source}: over {MAX_DEPTH} levels deep or over {MAX_VALUES:,} values. Is it a config?"
+    )
+
+
 def _read(path: Path) -> dict[str, Any]:
     try:
         with open(path, "rb") as file:
@@ -79,7 +113,8 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}: over the 1 MB limit for a config. Is it a data file?")
-    settings = _parse(content, str(path))
+    settings = (_parse_json if path.suffix.lower() == ".json" else _parse)(content, str(path))
+    _check_size(settings, str(path))
     if not isinstance(settings, dict | None):
         raise InputError(f"{path}: not a config. The smallest is 'data: {{train: FILE}}'.")
     return settings or {}
@@ -100,6 +135,7 @@ def apply_overrides(settings: dict[str, Any], overrides: Iterable[str]) -> dict[
             if not isinstance(section, dict):
                 raise InputError(f"{override}: '{parent}' has no keys under it. Set it whole.")
         value = _parse(text, override)
+        _check_size(value, path)
         # training.steps=100 replaces the file's training.minutes, and so on.
         for group in ALTERNATIVES:
             if parents == ["training"] and key in group and value is not None:
@@ -126,14 +162,16 @@ def validate(schema: type[S], settings: Any, source: str) -> S:
         raise InputError(": ".join(filter(None, [source, key, problem]))) from None
 
 
-def load_config(
-    source: PathLike | Mapping[str, Any] | Config, overrides: Iterable[str] = ()
-) -> Config:
-    """A checked config from a YAML file, a mapping or a config, with overrides applied."""
+def read_settings(source: ConfigLike) -> tuple[dict[str, Any], str]:
+    """Its keys and values, unchecked, and its name for messages."""
     if isinstance(source, Config):
-        settings, name = source.model_dump(exclude_unset=True), "config"
-    elif isinstance(source, Mapping):
-        settings, name = copy.deepcopy(dict(source)), "config"
-    else:
-        settings, name = _read(Path(source)), str(source)
+        return source.model_dump(exclude_unset=True), "config"
+    if isinstance(source, Mapping):
+        return copy.deepcopy(dict(source)), "config"
+    return _read(Path(source)), str(source)
+
+
+def load_config(source: ConfigLike, overrides: Iterable[str] = ()) -> Config:
+    """A checked config from a YAML file, a mapping or a config, with overrides applied."""
+    settings, name = read_settings(source)
     return validate(Config, apply_overrides(settings, overrides), name)

@@ -15,7 +15,7 @@ def _activation(name: str) -> str:
     return name
 
 
-def _elements(symbols: list[str]) -> list[str]:
+def known_elements(symbols: list[str]) -> list[str]:
     for index, symbol in enumerate(symbols):
         if symbol not in chemical_symbols[1:]:
             raise ValueError(f"'{symbol}' is no element. Use symbols such as H or Si.")
@@ -25,7 +25,7 @@ def _elements(symbols: list[str]) -> list[str]:
 
 
 Activation = Annotated[str, AfterValidator(_activation)]
-Elements = Annotated[list[str], Field(min_length=1), AfterValidator(_elements)]
+Elements = Annotated[list[str], Field(min_length=1), AfterValidator(known_elements)]
 Width = Annotated[int, Field(ge=1, le=4096)]
 Radius = Annotated[float, Field(gt=0, le=30)]
 Start = Annotated[float, Field(ge=0)]

@@ -1,10 +1,8 @@
 """The sections of a training config. The text under each key goes into docs/config.md."""
 
-import os
 from typing import Annotated, Any, Literal
 
 from pydantic import (
-    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -13,46 +11,13 @@ from pydantic import (
     model_validator,
 )
 
+from minidp.config.data import DataConfig
 from minidp.config.model import ModelConfig
-from minidp.config.section import Section
+from minidp.config.section import Fraction, Path, Section
 
 # Within each group, at most one key of `training` may be set.
-ALTERNATIVES = [("steps", "epochs", "minutes"), ("batch_size", "batch_atoms")]
-
-
-def _text(path: Any) -> Any:
-    return os.fspath(path) if isinstance(path, os.PathLike) else path
-
-
-def _listed(paths: Any) -> Any:
-    return paths if isinstance(paths, list | tuple) else [paths]
-
-
-Path = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
-Paths = Annotated[list[Path], BeforeValidator(_listed), Field(min_length=1)]
-Fraction = Annotated[float, Field(ge=0, lt=1)]
-
-
-class LabelKeys(Section):
-    """Where an extxyz file keeps its labels."""
-
-    energy_key: str | None = None
-    """The energy's key in extxyz files. Default: the one usual name that is there."""
-    forces_key: str | None = None
-    """The same for forces."""
-    stress_key: str | None = None
-    """The same for stress. A key with `virial` in its name is read as −stress × volume."""
-
-
-class DataConfig(LabelKeys):
-    """The labelled frames."""
-
-    train: Paths
-    """An extxyz file, a DeePMD folder, a folder of either, a glob, or a list of them."""
-    valid: Paths | None = None
-    """Validation frames. Default: a seeded split of `train`."""
-    valid_fraction: Fraction = 0.05
-    """The share of `train` to split off. With 0, errors are measured on `train` itself."""
+ALTERNATIVES = [("steps", "epochs", "minutes"), ("batch_size", "batch_atoms", "batch_min_atoms")]
+FINE_TUNING_RATE = 3e-3
 
 
 class OpsConfig(Section):
@@ -97,37 +62,67 @@ class TrainingConfig(Section):
     minutes: PositiveFloat | None = None
     """Train for this much wall-clock time. Default, if no length is given: 5."""
     batch_size: PositiveInt | None = None
-    """Frames in a step. Default: see `batch_atoms`."""
+    """Frames in a step, over all ranks. Default: see `batch_atoms`."""
     batch_atoms: PositiveInt | None = None
     """Or a budget of atoms for a step; a larger frame goes alone. Default: 64."""
+    batch_min_atoms: PositiveInt | None = None
+    """Or as few frames as hold this many atoms."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Fixes the first weights, the validation split and the order of frames."""
     init_from: Path | None = None
-    """A model file to continue from. It supplies the architecture."""
+    """A model file to fine-tune. It supplies the architecture."""
+    refit: bool = True
+    """Before fine-tuning, refit the element energies and contact distances to the new data."""
+    freeze: list[str] = []  # noqa: RUF012
+    """Parts that do not learn, such as `[type_embedding, layers.0, layers.1]`."""
+    initialization: Literal["fan_in", "fan_sum"] = "fan_in"
+    """How a new model's weights are drawn. `fan_sum` is DeePMD-kit's way."""
     device: str = "auto"
     """`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one."""
     optimizer: Literal["muon", "adamw"] = "muon"
     """`muon` uses Muon for hidden matrices and AdamW for the rest."""
     learning_rate: PositiveFloat = 1e-2
-    """The peak rate. It rises linearly during `warmup`, then falls linearly to zero."""
+    """The peak rate; 0.003 with `init_from`. It rises linearly during `warmup`, then falls."""
+    final_learning_rate: NonNegativeFloat = 0.0
+    """Where the rate ends."""
+    schedule: Literal["linear", "exponential"] = "linear"
+    """How it falls. `exponential` needs `steps` and a `final_learning_rate`."""
+    decay_steps: PositiveInt = 1
+    """The exponential schedule holds each rate for this many steps."""
+    decay_factor: Annotated[float, Field(gt=0, le=1)] | None = None
+    """And then multiplies it by this. Default: what ends at `final_learning_rate`."""
     warmup: Fraction = 0.03
     """The share of the run spent warming up."""
     weight_decay: NonNegativeFloat = 1e-3
-    """Decoupled decay of hidden matrices."""
+    """Decoupled decay: with `muon` of hidden matrices, with `adamw` of all weights."""
+    adam_betas: tuple[Fraction, Fraction] = (0.9, 0.99)
+    """The decay rates of Adam's two moments."""
     clip_norm: PositiveFloat | None = 10.0
     """The largest norm of a step's gradient. null turns clipping off."""
     average_decay: Fraction = 0.99
     """Saved weights are a moving average with this decay. 0 turns averaging off."""
+    loss: Literal["length", "squared"] = "length"
+    """The mean length of the errors, or DeePMD-kit's squares. See [training](training.md)."""
     energy_weight: NonNegativeFloat = 3.0
     """Weight of the mean energy error, in eV/atom. It grows from 0 to this during the run."""
     forces_weight: NonNegativeFloat = 1.0
     """Weight of the mean length of the force error, in eV/Å."""
     stress_weight: NonNegativeFloat | None = None
     """Weight of the mean norm of the stress error, in eV/Å³. Default: 3, if there is stress."""
+    start_weights: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] | None = None
+    """The three weights at the peak rate. They move to those above as the rate falls to 0."""
     validations: PositiveInt = 10
     """How many times the run validates and saves, evenly spaced."""
     checkpoint_minutes: PositiveFloat = 10.0
     """The longest time between two checkpoints."""
+    report: bool = True
+    """Write `report.html` at the end."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gentle_fine_tuning(cls, given: Any) -> Any:
+        tuning = isinstance(given, dict) and given.get("init_from")
+        return {"learning_rate": FINE_TUNING_RATE} | given if tuning else given
 
     @model_validator(mode="after")
     def _sensible(self) -> "TrainingConfig":
@@ -137,6 +132,8 @@ class TrainingConfig(Section):
                 raise ValueError(f"{' and '.join(given)} exclude each other. Keep one.")
         if self.energy_weight == self.forces_weight == self.stress_weight == 0:
             raise ValueError("every loss weight is zero. Make one positive.")
+        if self.schedule == "exponential" and (self.steps is None or not self.final_learning_rate):
+            raise ValueError("the exponential schedule needs steps and final_learning_rate. Set both.")
         return self
 
 
@@ -148,4 +145,4 @@ class Config(Section):
     ops: OpsConfig = OpsConfig()
     training: TrainingConfig = TrainingConfig()
     output: Path = "runs/model"
-    """The folder for the models, the log, the learning curve and the checkpoint."""
+    """The folder for the models, the log, the report and the checkpoint."""

@@ -1,9 +1,18 @@
 """What every section of the config has in common."""
 
+import os
 from difflib import get_close_matches
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+
+
+def _text(path: Any) -> Any:
+    return os.path.expanduser(path) if isinstance(path, str | os.PathLike) else path
+
+
+Path = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Section(BaseModel):

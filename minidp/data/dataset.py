@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from minidp.data.frame import Frame
+from minidp.data.frame import LABELS, Frame
+from minidp.data.frames import Frames
 from minidp.graph import Graph, Neighbors, Reach, find_neighbors
 from minidp.memory import available_bytes
 from minidp.potential import PREDICT_ATOMS, Potential, group_by_atoms
@@ -22,6 +25,8 @@ class Label:
     rows: Tensor | None  # None if all have it
     values: Tensor
     divisor: Tensor | None  # makes a prediction comparable: the atom counts, or the volumes
+    atoms: Tensor | None  # in each row's frame, for energy and stress
+    weights: Tensor | None  # of each row in the loss; None if all are 1
 
     def errors(self, predicted: Tensor) -> Tensor:
         predicted = predicted if self.rows is None else predicted[self.rows]
@@ -34,42 +39,47 @@ class Batch:
     graph: Graph
     labels: dict[str, Label]  # energy in eV/atom; stress as 3 × 3
 
-    @property
-    def names(self) -> str:
-        return "; ".join(frame.structure.name for frame in self.frames)
-
 
 _FULL = [0, 5, 4, 5, 1, 3, 4, 3, 2]  # Voigt to 3 × 3
 
 
-def _labels(frames: Sequence[Frame], device: torch.device) -> dict[str, Label]:
-    def label(present: np.ndarray, values: np.ndarray, divisor: np.ndarray | None) -> Label:
-        rows = None if present.all() else torch.from_numpy(np.flatnonzero(present)).to(device)
-        scale = None if divisor is None else torch.from_numpy(divisor).to(device)
-        return Label(rows, torch.from_numpy(values).to(device), scale)
+def _label(frames: Sequence[Frame], name: str, device: torch.device) -> Label:
+    have = [frame for frame in frames if getattr(frame, name) is not None]
+    values, sizes = [getattr(frame, name) for frame in have], np.array([len(f) for f in have])
+    present = np.array([getattr(frame, name) is not None for frame in frames])
+    weights = np.array([frame.weight for frame in have])
+    parts: list[np.ndarray | None]
+    if name == "energy":
+        parts = [np.array(values) / sizes, sizes, sizes]
+    elif name == "forces":
+        present, weights = np.repeat(present, [len(f) for f in frames]), np.repeat(weights, sizes)
+        parts = [np.concatenate(values), None, None]
+    else:
+        volumes = np.array([frame.structure.volume for frame in have])
+        parts = [np.array(values)[:, _FULL].reshape(-1, 3, 3), volumes[:, None, None], sizes]
+    parts = [None if present.all() else np.flatnonzero(present), *parts]
+    parts.append(None if (weights == 1).all() else weights)
+    tensors: list[Any] = [None if x is None else torch.from_numpy(x).to(device) for x in parts]
+    return Label(*tensors)
 
-    labels, sizes = {}, np.array([len(frame) for frame in frames])
-    if energies := [f.energy / len(f) for f in frames if f.energy is not None]:
-        present = np.array([f.energy is not None for f in frames])
-        labels["energy"] = label(present, np.array(energies), sizes[present])
-    if forces := [f.forces for f in frames if f.forces is not None]:
-        present = np.repeat([f.forces is not None for f in frames], sizes)
-        labels["forces"] = label(present, np.concatenate(forces), None)
-    if stresses := [f.stress[_FULL] for f in frames if f.stress is not None]:
-        volumes = np.array([f.structure.volume for f in frames if f.stress is not None])
-        present = np.array([f.stress is not None for f in frames])
-        labels["stress"] = label(present, np.reshape(stresses, (-1, 3, 3)), volumes[:, None, None])
-    return labels
+
+def label_rows(frames: Sequence[Frame]) -> dict[str, int]:
+    """How many frames (for forces, atoms) have each label. One that none has is left out."""
+    counts = {
+        name: sum(len(f) if name == "forces" else 1 for f in frames if getattr(f, name) is not None)
+        for name in LABELS
+    }
+    return {name: count for name, count in counts.items() if count}
 
 
 class Dataset:
     """Keeps neighbour lists between epochs while they fit, and searches again for the rest."""
 
-    def __init__(self, frames: Sequence[Frame], reach: Reach, cache: bool = True) -> None:
+    def __init__(self, frames: Frames, reach: Reach, cache: bool = True) -> None:
         self.frames, self.reach = frames, reach
-        self.sizes = [len(frame) for frame in frames]
         self._cache: dict[int, Neighbors] = {}
-        self._room = min(CACHE_BYTES, available_bytes() // 4) if cache else 0
+        # Data too large for memory has lists that are larger still.
+        self._room = min(CACHE_BYTES, available_bytes() // 4) if cache and not frames.mapped else 0
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -86,9 +96,10 @@ class Dataset:
         frames = [self.frames[index] for index in indices]
         structures = [frame.structure for frame in frames]
         graph = potential.graph(structures, [self.neighbors(index) for index in indices])
-        return Batch(frames, graph, _labels(frames, potential.ops.device))
+        labels = {name: _label(frames, name, potential.ops.device) for name in label_rows(frames)}
+        return Batch(frames, graph, labels)
 
-    def in_order(self, potential: Potential) -> Iterator[Batch]:
-        """Every frame once, in batches of bounded size."""
-        for run in group_by_atoms(self.sizes, PREDICT_ATOMS):
+    def in_order(self, potential: Potential, part: int = 0, parts: int = 1) -> Iterator[Batch]:
+        """Every frame once, in batches of bounded size; or one of several parts of them."""
+        for run in islice(group_by_atoms(self.frames.sizes, PREDICT_ATOMS), part, None, parts):
             yield self.batch(range(len(self))[run], potential)

@@ -1,96 +1,191 @@
-"""Read a DeePMD-kit system: a folder with `type.raw` and `set.*/coord.npy`."""
+"""Read DeePMD-kit's systems: npy and raw folders, HDF5 groups, and what dpdata converts."""
 
+import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from ase.data import atomic_numbers
 
-from minidp.data.frame import Frame, as_energy, as_forces, as_stress
+from minidp.data.extxyz import MAX_ATOMS
+from minidp.data.frame import Entry
 from minidp.errors import InputError
 from minidp.graph import Structure
+from minidp.graph.structure import frame_inputs
+
+_CHUNK_ATOMS = 100_000  # read at once
+_UNREAD = {"aparam", "spin"}  # of each atom
+
+# One set of frames: for each key, its name in messages and how to open its array.
+Arrays = Mapping[str, tuple[str, Callable[[], Any]]]
 
 
 def is_system(folder: Path) -> bool:
-    return (folder / "type.raw").is_file() or any(folder.glob("set.*/coord.npy"))
+    marks = [folder / "type.raw", folder / "coord.raw", *folder.glob("set.*/coord.npy")]
+    return any(mark.is_file() for mark in marks)
 
 
-def _words(path: Path, cure: str) -> list[str]:
-    try:
-        return path.read_text("utf-8-sig").split()
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"{path}: missing or unreadable. {cure}") from error
-
-
-def _element_numbers(folder: Path) -> np.ndarray:
-    path = folder / "type_map.raw"
-    cure = "It must list the element of each type, in order, such as 'O H'."
-    names = _words(path, cure)
+def _elements(names: Sequence[str] | None, source: str) -> np.ndarray:
+    cure = "It must list the element of each type, in order, such as 'O H'; or set data.type_map."
+    if not names:
+        raise InputError(f"{source}: missing or empty. {cure}")
     for name in names:
         if not atomic_numbers.get(name.capitalize()):
-            raise InputError(f"{path}: '{name}' is no element. {cure}")
+            raise InputError(f"{source}: '{name}' is no element. {cure}")
     return np.array([atomic_numbers[name.capitalize()] for name in names], np.int64)
 
 
-def _array(path: Path, columns: int, frames: int = -1) -> np.ndarray:
+def _types(words: Any, source: str) -> np.ndarray:
     try:
-        return np.load(path, allow_pickle=False).astype(np.float64).reshape(frames, columns)
-    except Exception as error:  # numpy's header parser fails in many ways
-        rows = "each frame" if frames < 0 else f"each of {frames} frames"
-        cure = " For a system with no cell, add an empty file 'nopbc'." * (path.stem == "box")
+        types = np.array(words, np.float64)
+    except ValueError:
+        types = np.empty(0)
+    if types.ndim != 1 or not 0 < len(types) <= MAX_ATOMS:
         raise InputError(
-            f"{path}: expected {columns} number(s) for {rows} ({error}). Write it again.{cure}"
+            f"{source}: missing or not a list of types. It must hold one whole number for each "
+            f"of up to {MAX_ATOMS:,} atoms."
+        )
+    return types
+
+
+def _read(arrays: Arrays, key: str, columns: int | None, frames: int | None, rows: slice) -> tuple[np.ndarray, int]:
+    """Some rows of an array, and how many it has. Opened anew, so that no memory stays mapped."""
+    name, opener = arrays[key]
+    try:
+        array = opener()
+        columns = columns or array.size // (frames or 1)
+        count = array.size // columns if frames is None else frames
+        if array.size != count * columns or array.shape[:1] not in [(count,), (array.size,), ()]:
+            raise ValueError(f"its shape is {array.shape}")
+        part = array[rows] if array.shape[:1] == (count,) else np.reshape(array, (count, -1))[rows]
+        return np.array(part, np.float64).reshape(-1, columns), count
+    except Exception as error:  # the parsers fail in many ways
+        each = "each frame" if frames is None else f"each of {frames} frames"
+        raise InputError(
+            f"{name}: expected {columns or 'the same'} number(s) for {each} ({error}). "
+            "Write it again."
         ) from error
 
 
-def _read_set(folder: Path, types: np.ndarray, elements: np.ndarray) -> Iterator[Frame]:
-    seen = tuple(sorted(path.stem for path in folder.glob("*.npy")))
-    atoms, periodic = len(types), not (folder.parent / "nopbc").exists()
-    positions = _array(folder / "coord.npy", 3 * atoms)
-    count = len(positions)
-    cells = _array(folder / "box.npy", 9, count) if periodic else np.zeros((count, 9))
-    sizes = {"energy": 1, "force": 3 * atoms, "virial": 9, "real_atom_types": atoms}
-    arrays = {key: _array(folder / f"{key}.npy", sizes[key], count) for key in sizes if key in seen}
-    all_types = arrays.pop("real_atom_types", np.broadcast_to(types, (count, atoms)))
-    if not np.isin(all_types, np.arange(-1, len(elements))).all():
-        raise InputError(
-            f"{folder}: an atom's type is not one of the {len(elements)} in type_map.raw. "
-            "List every element there."
-        )
-    if ignored := {"fparam", "aparam", "spin"}.intersection(seen):
-        warnings.warn(f"{folder}: the model does not read {', '.join(ignored)}.", stacklevel=2)
+def _read_set(
+    name: str, arrays: Arrays, types: np.ndarray, elements: np.ndarray, periodic: bool, known_units: bool = False
+) -> Iterator[Entry]:
+    for key in ["coord", *["box"] * periodic]:
+        if key not in arrays:
+            cure = "For a system with no cell, add an empty file 'nopbc'." * (key == "box")
+            raise InputError(f"{name}: there is no '{key}' array. {cure or 'Write it again.'}")
+    if unread := _UNREAD.intersection(arrays):
+        warnings.warn(f"{name}: no model reads each atom's {', '.join(unread)}.", stacklevel=2)
+    atoms = len(types)
+    sizes: dict[str, int | None] = {"coord": 3 * atoms, "force": 3 * atoms, "virial": 9}
+    sizes |= {"energy": 1, "real_atom_types": atoms, "numb_copy": 1, "fparam": None}
+    sizes |= {"charge_spin": 2} | ({"box": 9} if periodic else {})
+    count, step = _read(arrays, "coord", 3 * atoms, None, slice(0))[1], 1 + _CHUNK_ATOMS // atoms
+    for start in range(0, count, step):
+        rows = slice(start, start + step)
+        chunk = {k: _read(arrays, k, n, count, rows)[0] for k, n in sizes.items() if k in arrays}
+        positions, cells = chunk.pop("coord"), chunk.pop("box", None)
+        kinds = chunk.pop("real_atom_types", np.broadcast_to(types, (len(positions), atoms)))
+        if not np.isin(kinds, np.arange(-1, len(elements))).all():
+            raise InputError(
+                f"{name}: an atom's type is not one of the {len(elements)} in type_map.raw. "
+                "List every element there."
+            )
+        for i, row in enumerate(kinds.astype(np.int64)):
+            real = row >= 0  # mixed-type systems pad with −1
+            found = {key: values[i] for key, values in chunk.items()}
+            if "force" in found:
+                found["force"] = found["force"].reshape(-1, 3)[real]
+            structure = Structure(
+                elements[row[real]],
+                positions[i].reshape(-1, 3)[real],
+                np.zeros((3, 3)) if cells is None else cells[i].reshape(3, 3).copy(),
+                np.full(3, periodic),
+                f"{name}, frame {start + i}",
+                frame_inputs(found),
+            )
+            yield Entry(structure, found, known_units=known_units)
 
-    for i in range(count):
-        real = all_types[i] >= 0  # mixed-type systems pad with −1
-        structure = Structure(
-            elements[all_types[i][real].astype(np.int64)],
-            positions[i].reshape(-1, 3)[real],
-            cells[i].reshape(3, 3),
-            np.full(3, periodic),
-            f"{folder}, frame {i}",
-        )
-        energy = forces = stress = None
-        if "energy" in arrays:
-            energy = as_energy(structure, "energy", arrays["energy"][i])
-        if "force" in arrays:
-            forces = as_forces(structure, "force", arrays["force"][i].reshape(-1, 3)[real])
-        if "virial" in arrays:
-            stress = as_stress(structure, "virial", arrays["virial"][i])
-        yield Frame(structure, energy, forces, stress, tuple(arrays), seen)
 
-
-def read_system(folder: Path) -> Iterator[Frame]:
-    elements = _element_numbers(folder)
-    cure = "It must hold one whole number for each atom."
+def _text(path: Path) -> str:
     try:
-        types = np.array(_words(folder / "type.raw", cure), np.float64)
-    except ValueError as error:
+        content = path.read_bytes() if path.exists() else b""
+        return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"{path}: cannot be read ({error}). Write it again.") from error
+
+
+def _raw_opener(path: Path) -> Callable[[], np.ndarray]:
+    def parse() -> np.ndarray:
+        return np.loadtxt(io.StringIO(_text(path), newline=None), ndmin=2)
+
+    return cache(parse)
+
+
+def read_folder(folder: Path, type_map: Sequence[str] | None) -> Iterator[Entry]:
+    names, listed = folder / "type_map.raw", folder / "type.raw"
+    elements = _elements(_text(names).split() or type_map, str(names))
+    types = _types(_text(listed).split(), str(listed))
+    sets: dict[Path, Arrays] = {
+        part: {f.stem: (str(f), partial(np.load, f, mmap_mode="r")) for f in part.glob("*.npy")}
+        for part in sorted(folder.glob("set.*"))
+        if part.is_dir()
+    }
+    # DeePMD-kit's converter leaves the raw files beside the sets that it makes of them.
+    raw = {file.stem: (str(file), _raw_opener(file)) for file in folder.glob("*.raw")}
+    for part, arrays in (sets or {folder: raw}).items():
+        yield from _read_set(str(part), arrays, types, elements, not (folder / "nopbc").exists())
+
+
+def _read_group(group: Any, name: str, type_map: Sequence[str] | None) -> Iterator[Entry]:
+    stored = [word.decode() for word in group.get("type_map.raw", [])]
+    elements = _elements(stored or type_map, f"{name}/type_map.raw")
+    listed = group["type.raw"]
+    types = _types(listed[()] if listed.size <= MAX_ATOMS else [], f"{name}/type.raw")
+    periodic = not ("nopbc" in group and group["nopbc"][()])
+    for part in sorted(key for key in group if key.startswith("set.")):
+        arrays = {
+            key.removesuffix(".npy"): (f"{name}/{part}/{key}", partial(group[part].get, key))
+            for key in group[part]
+        }
+        yield from _read_set(f"{name}/{part}", arrays, types, elements, periodic)
+
+
+def read_hdf5(path: Path, inside: str, type_map: Sequence[str] | None) -> Iterator[Entry]:
+    """Every system in the group `inside`, or under it."""
+    import h5py
+
+    try:
+        with h5py.File(path, "r") as file:
+            top, keys = file[inside or "/"], list[str]()
+            top.visit(keys.append)
+            for key in sorted(key for key in keys if key.rpartition("/")[2] == "type.raw"):
+                group = top[key].parent
+                yield from _read_group(group, f"{path}#{group.name.rstrip('/')}", type_map)
+    except InputError:
+        raise
+    except Exception as error:  # HDF5 fails in many ways on a damaged file
         raise InputError(
-            f"{folder / 'type.raw'}: missing or not a list of types. {cure}"
+            f"{path}: not DeePMD data in HDF5 ({error}). Check the name, or copy it again."
         ) from error
-    sets = sorted(path for path in folder.glob("set.*") if path.is_dir())
-    if not sets:
-        raise InputError(f"{folder}: no set.* folder. Write the system in DeePMD-kit's npy format.")
-    for path in sets:
-        yield from _read_set(path, types, elements)
+
+
+def read_with_dpdata(path: Path, form: str) -> Iterator[Entry]:
+    try:
+        import dpdata
+    except ImportError as error:
+        raise InputError(f"{path}: this format needs dpdata. Run: pip install dpdata") from error
+    try:
+        data = dpdata.LabeledSystem(str(path), fmt=form).data
+    except Exception as error:  # each of its parsers fails in its own ways
+        raise InputError(
+            f"{path}: dpdata cannot read it as {form} ({error!r}). Check data.format."
+        ) from error
+    names = {"coords": "coord", "cells": "box", "energies": "energy", "forces": "force"}
+    names |= {"virials": "virial"}
+    arrays = {new: (str(path), partial(data.get, old)) for old, new in names.items() if old in data}
+    types, elements = _types(data["atom_types"], str(path)), _elements(data["atom_names"], str(path))
+    yield from _read_set(str(path), arrays, types, elements, not data.get("nopbc"), True)

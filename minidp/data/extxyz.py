@@ -10,18 +10,22 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
+import numpy as np
 from ase import Atoms
 from ase.io.extxyz import key_val_str_to_dict, read_xyz
 from ase.io.formats import open_with_compression
 
+from minidp.data.frame import Entry
 from minidp.errors import InputError
 
-MAX_ATOMS = 10_000_000
+MAX_ATOMS = 1_000_000
+MAX_LINE = 1 << 20  # characters
 
 # ASE ignores `lattice=`, and refuses `stress=` with six numbers. Quoted text is matched so that
 # it is skipped.
+_QUOTED = r'"(?:\\.|[^"\\])*"'
 _SPECIAL_KEY = re.compile(
-    r'"(?:\\.|[^"\\])*"|(?<!\S)(lattice|properties|pbc|stress|virial)(?=\s*=)', re.IGNORECASE
+    rf"{_QUOTED}|(?<!\S)(lattice|properties|pbc|stress|virial)(?=\s*=)", re.IGNORECASE
 )
 _SPELLINGS = {"lattice": "Lattice", "properties": "Properties", "pbc": "pbc"}
 _HIDDEN = "hidden:"
@@ -29,6 +33,13 @@ _HIDDEN = "hidden:"
 
 def _respell(match: re.Match[str]) -> str:
     return _SPELLINGS.get(match[1].lower(), _HIDDEN + match[1]) if match[1] else match[0]
+
+
+def _check_keys(comment: str) -> None:
+    """ASE would silently keep the last of a repeated key."""
+    keys = [key for key in re.findall(rf"{_QUOTED}|(?<!\S)([\w-]+)\s*=", comment) if key]
+    if len(set(keys)) < len(keys):
+        raise ValueError(f"the key '{max(keys, key=keys.count)}' is there twice")
 
 
 def _open(path: Path) -> TextIO:
@@ -45,9 +56,20 @@ def _last_number_is_cut(rows: list[str]) -> bool:
     return len(set(above)) == 1 and last < above[0]
 
 
+def _periodicity(given: Any) -> list[bool]:
+    """ASE takes any text that it does not know, such as "f f f", as true."""
+    words = " ".join(map(str, np.ravel(given))).lower().replace(",", " ").split()
+    if len(words) not in (1, 3) or not set(words) <= {"t", "true", "1", "f", "false", "0"}:
+        raise ValueError(f'pbc is {given}, not three letters such as "T T F"')
+    return [word in ("t", "true", "1") for word in words] * (3 // len(words))
+
+
 def _parse(comment: str, rows: list[str], name: str) -> Atoms:
     try:
+        _check_keys(comment)
         header = key_val_str_to_dict(_SPECIAL_KEY.sub(_respell, comment.strip()))
+        if "pbc" in header:
+            header["pbc"] = _periodicity(header["pbc"])
         layout = str(header.get("Properties", "species:S:1:pos:R:3")).split(":")
         columns = sum(map(int, layout[2::3]))
         names = [n.lower() if n.lower() in ("species", "pos") else n for n in layout[::3]]
@@ -69,8 +91,15 @@ def _parse(comment: str, rows: list[str], name: str) -> Atoms:
     return atoms
 
 
-def _frames(file: TextIO, path: Path) -> Iterator[tuple[Atoms, str]]:
-    lines = (line.lstrip("\ufeff") for line in file)  # joined files have a BOM at each seam
+def _lines(file: TextIO, path: Path) -> Iterator[str]:
+    while line := file.readline(MAX_LINE + 1):
+        if len(line) > MAX_LINE:
+            raise InputError(f"{path}: a line is over {MAX_LINE:,} characters. Is this extxyz?")
+        yield line.lstrip("\ufeff")  # joined files have a BOM at each seam
+
+
+def _frames(file: TextIO, path: Path) -> Iterator[Entry]:
+    lines = _lines(file, path)
     filled = (line for line in lines if line.strip())
     for index, first in enumerate(filled):
         name = f"{path}, frame {index}"
@@ -85,11 +114,12 @@ def _frames(file: TextIO, path: Path) -> Iterator[tuple[Atoms, str]]:
                 f"{name}: the file is cut off inside this frame of {int(first)} atoms. "
                 "Copy the file again, or remove the frame."
             )
-        yield _parse(comment, rows, name), name
+        comment = _SPECIAL_KEY.sub(lambda match: _respell(match).removeprefix(_HIDDEN), comment)
+        yield Entry.from_atoms(_parse(comment, rows, name), name, lines=[comment, *rows])
 
 
-def read_extxyz(path: Path) -> Iterator[tuple[Atoms, str]]:
-    """Each frame, with its name for messages. Frames count from 0, as in ASE."""
+def read_extxyz(path: Path) -> Iterator[Entry]:
+    """Frames count from 0, as in ASE."""
     try:
         with _open(path) as file:
             yield from _frames(file, path)

@@ -1,16 +1,35 @@
 """A structure with its labels."""
 
-import warnings
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from ase.stress import voigt_6_to_full_3x3_stress
+from ase import Atoms, units
 
 from minidp.graph import Structure
-from minidp.potential import voigt
 
 LABELS = ("energy", "forces", "stress")
+# For people: the unit, and its size in ASE's.
+UNITS = {"energy": ("meV/atom", 1e-3), "forces": ("meV/Å", 1e-3), "stress": ("GPa", units.GPa)}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A frame as its file has it, before any label is chosen or any unit converted."""
+
+    structure: Structure
+    found: Mapping[str, Any]  # everything else, by key
+    atoms: Atoms | None = None  # where ASE read it
+    lines: list[str] | None = None  # of an extxyz frame, from its comment on
+    known_units: bool = False  # a code's own output, which its reader has converted
+
+    @classmethod
+    def from_atoms(cls, atoms: Atoms, name: str, **more: Any) -> "Entry":
+        # Not get_forces(), which gives zeros for fixed atoms.
+        found = {**atoms.info, **atoms.arrays, **getattr(atoms.calc, "results", {})}
+        del found["numbers"], found["positions"]
+        return cls(Structure.from_atoms(atoms, name), found, atoms, **more)
 
 
 @dataclass(frozen=True)
@@ -21,6 +40,8 @@ class Frame:
     energy: float | None
     forces: np.ndarray | None  # (atoms, 3)
     stress: np.ndarray | None  # (6,) in Voigt order
+    weight: float
+    group: str  # its config_type, or else its data set
     keys_used: tuple[str, ...]  # where the labels came from
     keys_seen: tuple[str, ...]  # everything that the source holds, for error messages
 
@@ -28,36 +49,5 @@ class Frame:
         return len(self.structure)
 
 
-def _numbers(structure: Structure, key: str, value: Any, *sizes: int) -> np.ndarray | None:
-    array = np.asarray(value)
-    if array.dtype.kind not in "fiu" or array.size not in sizes:
-        wanted = " or ".join(map(str, sizes))
-        raise structure.error(
-            f"'{key}' should be {wanted} number(s), but is {str(value)[:60]!r}. Correct it, "
-            "with a point as the decimal mark and quotes around a list."
-        )
-    if not np.isfinite(array).all():
-        warnings.warn(f"{structure.name}: '{key}' is NaN or infinite; left out.", stacklevel=2)
-        return None
-    return array.astype(np.float64)
-
-
-def as_energy(structure: Structure, key: str, value: Any) -> float | None:
-    energy = _numbers(structure, key, value, 1)
-    return None if energy is None else energy.item()
-
-
-def as_forces(structure: Structure, key: str, value: Any) -> np.ndarray | None:
-    forces = _numbers(structure, key, value, 3 * len(structure))
-    return None if forces is None else forces.reshape(-1, 3)
-
-
-def as_stress(structure: Structure, key: str, value: Any) -> np.ndarray | None:
-    """From 6 or 9 numbers of stress, or of virial if the key says so."""
-    if not (structure.pbc.any() and structure.volume):  # files often hold zeros for molecules
-        return None
-    numbers = _numbers(structure, key, value, 6, 9)
-    if numbers is None:
-        return None
-    full = numbers.reshape(3, 3) if numbers.size == 9 else voigt_6_to_full_3x3_stress(numbers)
-    return -voigt(full) / structure.volume if "virial" in key.lower() else voigt(full)
+def names(frames: Iterable[Frame]) -> str:
+    return "; ".join(frame.structure.name for frame in frames)

@@ -1,44 +1,72 @@
 """Which frames go where: the validation split, and the batches of each epoch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from minidp.data.frame import Frame
+from minidp.config import TrainingConfig
+from minidp.data.frames import Frames
 from minidp.potential import group_by_atoms
 
+BATCH_ATOMS = 64
+MOST_SPLIT_OFF = 5000
 
-def split(frames: Sequence[Frame], fraction: float, seed: int) -> tuple[list[Frame], list[Frame]]:
-    """Training and validation frames. Every element stays in training, as do isolated atoms."""
+
+def split(frames: Frames, fraction: float, seed: int) -> tuple[Frames, Frames]:
+    """Training and validation frames. Training keeps every element, every charge and spin,
+    and isolated atoms."""
     order = np.random.default_rng(seed).permutation(len(frames))
-    known: set[int] = set()
-    spare = []
+    count = min(max(1, round(fraction * len(frames))), MOST_SPLIT_OFF) if fraction else 0
+    known: set[object] = set()
+    held = np.zeros(len(frames), bool)
     for index in order:
-        elements = set(frames[index].structure.numbers.tolist())
-        if elements <= known and len(frames[index]) > 1:
-            spare.append(int(index))
-        known |= elements
-    count = max(1, round(fraction * len(frames))) if fraction else 0
-    held = set(spare[::-1][:count])
-    return (
-        [frame for index, frame in enumerate(frames) if index not in held],
-        [frames[index] for index in sorted(held)],
-    )
+        if not count:
+            break
+        structure = frames[index].structure
+        kinds = set(structure.numbers.tolist())
+        kinds |= {(k, x) for k in ("charge", "spin") for x in structure.inputs.get(k, ()) if x % 1 == 0}
+        if kinds <= known and len(structure) > 1:
+            held[index], count = True, count - 1
+        else:
+            known |= kinds
+    return frames.select(~held), frames.select(held)
+
+
+def _filled(sizes: Iterable[int], least: int) -> Iterator[int]:
+    """Where each batch ends, if it takes frames until it has `least` atoms."""
+    atoms = 0
+    for stop, size in enumerate(sizes, 1):
+        if (atoms := atoms + size) >= least:
+            yield stop
+            atoms = 0
+    if atoms:
+        yield stop
 
 
 class Sampler:
     """Shuffled batches. Each epoch follows from the seed alone, so a run resumes anywhere."""
 
-    def __init__(self, sizes: Sequence[int], seed: int, frames: int | None, atoms: int) -> None:
-        self.seed = seed
-        self.costs, self.budget = [1] * len(sizes) if frames else sizes, frames or atoms
-        self._cached: tuple[int, list[list[int]]] = (-1, [])
+    def __init__(self, sizes: np.ndarray, config: TrainingConfig) -> None:
+        self._sizes, self._config, self._epoch = sizes, config, -1
 
-    def batches(self, epoch: int) -> list[list[int]]:
-        if self._cached[0] != epoch:
-            order = (
-                np.random.default_rng([self.seed, epoch, 1]).permutation(len(self.costs)).tolist()
-            )
-            runs = group_by_atoms((self.costs[index] for index in order), self.budget)
-            self._cached = epoch, [order[run] for run in runs]
-        return self._cached[1]
+    def _shuffle(self, epoch: int) -> None:
+        if self._epoch == epoch:
+            return
+        config, self._epoch = self._config, epoch
+        self._order = np.random.default_rng([config.seed, epoch, 1]).permutation(len(self._sizes))
+        sizes = self._sizes[self._order]
+        if config.batch_size:
+            stops = _filled(np.ones_like(sizes), config.batch_size)
+        elif config.batch_min_atoms:
+            stops = _filled(sizes, config.batch_min_atoms)
+        else:
+            stops = (run.stop for run in group_by_atoms(sizes, config.batch_atoms or BATCH_ATOMS))
+        self._stops = np.fromiter(stops, np.int32)
+
+    def count(self, epoch: int) -> int:
+        self._shuffle(epoch)
+        return len(self._stops)
+
+    def batch(self, epoch: int, number: int) -> list[int]:
+        self._shuffle(epoch)
+        return self._order[self._stops[number - 1] if number else 0 : self._stops[number]].tolist()

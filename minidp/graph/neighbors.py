@@ -1,12 +1,12 @@
 """Neighbour search, and the checks that keep a broken geometry from reaching the network."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from ase.geometry import minkowski_reduce
 from vesin import NeighborList
 
+from minidp.config import Architecture
 from minidp.graph.structure import Structure
 from minidp.memory import require_memory
 
@@ -18,17 +18,18 @@ _BYTES_PER_EDGE = 160  # while searching and sorting
 _UNITS = "Check the cell, and that lengths are in Å, not nm."
 
 
-class Reach(Protocol):
+@dataclass(frozen=True)
+class Reach:
     """Which neighbours a model sees."""
 
-    @property
-    def cutoff(self) -> float: ...
-    @property
-    def angle_cutoff(self) -> float: ...
-    @property
-    def max_edges(self) -> int | None: ...
-    @property
-    def max_angle_edges(self) -> int | None: ...
+    cutoff: float
+    angle_cutoff: float
+    max_edges: int | None = None
+    max_angle_edges: int | None = None
+
+    @classmethod
+    def of(cls, model: Architecture) -> "Reach":
+        return cls(model.cutoff, model.angle_cutoff, model.max_edges, model.max_angle_edges)
 
 
 @dataclass(frozen=True)
@@ -44,19 +45,38 @@ class Neighbors:
     def nbytes(self) -> int:
         return 2 * self.counts.nbytes + self.indices.nbytes + self.vectors.nbytes
 
+    @property
+    def owners(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.sqrt(np.einsum("ex,ex->e", self.vectors, self.vectors))
+
+    def within(self, reach: Reach) -> "Neighbors":
+        """Those that a model with a shorter reach, or with caps, sees."""
+        owners, lengths = self.owners, self.lengths
+        ranks = np.arange(len(owners)) - (np.cumsum(self.counts) - self.counts)[owners]
+        kept = (lengths < reach.cutoff) & (ranks < (reach.max_edges or MAX_NEIGHBORS))
+        close = (lengths < reach.angle_cutoff) & (ranks < (reach.max_angle_edges or MAX_NEIGHBORS))
+        counts, close_counts = (
+            np.bincount(owners[mask], minlength=len(self.counts)) for mask in (kept, kept & close)
+        )
+        return Neighbors(counts, close_counts, self.indices[kept], self.vectors[kept])
+
 
 def _check_finite(structure: Structure) -> None:
     if not len(structure):
-        raise structure.error("there are no atoms. Remove the frame.")
+        raise structure.broken("there are no atoms. Remove the frame.")
     sound = np.abs(structure.positions) < MAX_COORDINATE
     if not sound.all():
         atom = int(np.argmin(sound.all(axis=1)))
-        raise structure.error(
+        raise structure.broken(
             f"atom {atom} is at {structure.positions[atom].tolist()}. Give it a finite position "
             f"within {MAX_COORDINATE:g} Å of the origin."
         )
     if not (np.abs(structure.cell) < MAX_COORDINATE).all():
-        raise structure.error(f"the cell is {structure.cell.tolist()}. Give a finite cell.")
+        raise structure.broken(f"the cell is {structure.cell.tolist()}. Give a finite cell.")
 
 
 def _compact_lattice(structure: Structure) -> np.ndarray:
@@ -65,14 +85,14 @@ def _compact_lattice(structure: Structure) -> np.ndarray:
     lattice = structure.cell[pbc]
     lengths = np.linalg.norm(lattice, axis=1)
     if not lengths.all():
-        raise structure.error(
+        raise structure.broken(
             "it is periodic along a direction with no cell vector. Give a cell, or turn pbc off."
         )
     squareness = np.prod(np.linalg.svd(lattice / lengths[:, None], compute_uv=False))
     if 1e-7 < squareness < 0.5:
         lattice = np.array(minkowski_reduce(structure.cell * pbc[:, None], pbc)[0])[pbc]
     if squareness <= 1e-7 or np.linalg.norm(lattice, axis=1).min() < MIN_SPACING:
-        raise structure.error(
+        raise structure.broken(
             f"the cell is nearly flat or tiny: it repeats within {MIN_SPACING} Å. {_UNITS}"
         )
     return lattice
@@ -106,7 +126,7 @@ def _check_density(
     x, y, z = (positions @ inverse * spans).astype(np.int64).T % (1 << 20)
     crowds = np.unique(x << 40 | y << 20 | z, return_counts=True)[1]
     if crowds.max() * images > MAX_NEIGHBORS:
-        raise structure.error(_crowded(cutoff))
+        raise structure.broken(_crowded(cutoff))
     edges = 4 / 3 * np.pi * images * np.square(crowds).sum()
     require_memory(edges * _BYTES_PER_EDGE, f"{structure.name}: the neighbour search")
 
@@ -120,14 +140,14 @@ def _check_distances(structure: Structure, pairs: np.ndarray, lengths: np.ndarra
         return
     if lengths.min() < MIN_DISTANCE:
         first, second = sorted(pairs[lengths.argmin()])
-        raise structure.error(
+        raise structure.broken(
             f"atoms {first} and {second} are at the same place ({lengths.min():.2g} Å apart, "
             "counting periodic images). Remove or move one."
         )
     # One close contact is a collision or a dimer curve; a majority is a mistake.
     squeezed = len(np.unique(pairs[lengths < MIN_SPACING, 0]))
     if squeezed > max(2, len(structure) / 2):
-        raise structure.error(f"most atoms have a neighbour within {MIN_SPACING} Å. {_UNITS}")
+        raise structure.broken(f"most atoms have a neighbour within {MIN_SPACING} Å. {_UNITS}")
 
 
 def find_neighbors(structure: Structure, reach: Reach) -> Neighbors:
@@ -144,13 +164,10 @@ def find_neighbors(structure: Structure, reach: Reach) -> Neighbors:
     owners = pairs[:, 0]
     counts = np.bincount(owners, minlength=len(structure))
     if counts.max() > MAX_NEIGHBORS:
-        raise structure.error(_crowded(reach.cutoff))
+        raise structure.broken(_crowded(reach.cutoff))
     close_counts = np.bincount(owners[lengths < reach.angle_cutoff], minlength=len(structure))
     # One integer key, the owner above 35 bits of length, sorts much faster than two keys.
     order = np.argsort(owners << 35 | (lengths * (2**34 / reach.cutoff)).astype(np.int64))
-
-    if reach.max_edges is not None and counts.max() > reach.max_edges:
-        ranks = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
-        order, counts = order[ranks < reach.max_edges], np.minimum(counts, reach.max_edges)
-    close_counts = np.minimum(close_counts, counts).clip(max=reach.max_angle_edges or MAX_NEIGHBORS)
-    return Neighbors(counts, close_counts, pairs[:, 1].take(order), vectors.take(order, axis=0))
+    found = Neighbors(counts, close_counts, pairs[:, 1].take(order), vectors.take(order, axis=0))
+    caps = [(counts, reach.max_edges), (close_counts, reach.max_angle_edges)]
+    return found.within(reach) if any(cap and n.max() > cap for n, cap in caps) else found

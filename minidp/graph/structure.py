@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 
-from minidp.errors import InputError
+from minidp.errors import GeometryError, InputError
 
 INPUTS = ("charge", "spin", "fparam")
 INPUT_KEYS = (*INPUTS, "charge_spin")  # the last is DeePMD-kit's, for the first two together
@@ -59,3 +59,6 @@ class Structure:
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.name}: {problem}")
+
+    def broken(self, problem: str) -> GeometryError:
+        return GeometryError(f"{self.name}: {problem}")

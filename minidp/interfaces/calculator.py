@@ -8,36 +8,45 @@ import torch
 from ase import Atoms
 from ase.calculators import calculator
 
-from minidp.files import PathLike
+from minidp.ensemble import Ensemble, force_deviations, mean
 from minidp.graph import Structure
-from minidp.potential import Potential, assemble, load
+from minidp.graph.structure import frame_inputs
+from minidp.potential import Model, as_potential
+
+_DEVIATIONS = ["force_deviation", "force_deviations", "energy_deviation"]
+
+
+def _inputs(atoms: Atoms) -> dict[str, bytes]:
+    return {key: value.tobytes() for key, value in frame_inputs(atoms.info).items()}
 
 
 class Calculator(calculator.Calculator):
     """Energy, forces and stress from one evaluation.
 
-    `model` is a model file or a potential. `dtype`, `ops` and `device` are as in `minidp.load`;
-    for a potential, they default to its own.
+    `model` is a model file or a potential. A list of them gives their mean, and the properties
+    `force_deviation` (the largest of each atom's `force_deviations`, in eV/Å) and
+    `energy_deviation` (eV/atom). `dtype`, `ops` and `device` are as in `minidp.load`; for a
+    potential, they default to its own.
     """
 
     implemented_properties = ["energy", "free_energy", "energies", "forces", "stress", "stresses"]  # noqa: RUF012
 
     def __init__(
         self,
-        model: PathLike | Potential,
+        model: Model | Sequence[Model],
         *,
         dtype: str | torch.dtype | None = None,
         ops: Mapping[str, Any] | None = None,
         device: str | torch.device | None = None,
     ) -> None:
         super().__init__()
-        if not isinstance(model, Potential):
-            model = load(model, dtype=dtype, ops=ops, device=device or "auto")
-        elif (dtype, ops, device) != (None, None, None):
-            settings = model.ops.config.model_dump() | dict(ops or {})
-            device = device or model.ops.device
-            model = assemble(model.architecture, model.tensors(), "model", dtype, settings, device)
-        self.potential = model
+        models: Any = model if isinstance(model, list | tuple) else [model]
+        members = [as_potential(each, dtype, ops, device) for each in models]
+        self._ensemble = None if len(members) == 1 else Ensemble(members)
+        self.potential = members[0]
+        if self._ensemble:
+            self.implemented_properties = self.implemented_properties + _DEVIATIONS
+        self._inputs: dict[str, bytes] = {}
 
     def _get_name(self) -> str:
         return "minidp"
@@ -51,12 +60,8 @@ class Calculator(calculator.Calculator):
             for name in ("positions", "numbers", "cell", "pbc")
             if not np.array_equal(getattr(atoms, name), getattr(self.atoms, name))
         ]
-        for key in ("charge", "spin"):
-            if not np.array_equal(
-                np.array(atoms.info.get(key)), np.array(self.atoms.info.get(key))
-            ):
-                changes.append(key)
-        return changes
+        # Against a snapshot, because ASE's copy shares the arrays in `info`.
+        return changes + ["info"] * (_inputs(atoms) != self._inputs)
 
     def calculate(
         self,
@@ -68,8 +73,17 @@ class Calculator(calculator.Calculator):
         if atoms is not None:
             self.atoms = atoms.copy()
         assert self.atoms is not None
+        self._inputs = _inputs(self.atoms)
         structure = Structure.from_atoms(self.atoms, "the calculator's atoms")
-        (result,) = self.potential.predict_batch([structure], "stresses" in (properties or ()))
+        atom_stress = "stresses" in (properties or ())
+        if self._ensemble:
+            each = self._ensemble.predict(structure, atom_stress)
+            result, deviations = mean(each), force_deviations(each)
+            spread = float(np.std([member.energy for member in each])) / len(structure)
+            values = float(deviations.max()), deviations, spread
+            self.results = dict(zip(_DEVIATIONS, values, strict=True))
+        else:
+            (result,) = self.potential.predict_batch([structure], atom_stress)
         # ASE raises PropertyNotImplementedError for what is left out, such as a molecule's stress.
-        self.results = {key: value for key, value in vars(result).items() if value is not None}
+        self.results |= {key: value for key, value in vars(result).items() if value is not None}
         self.results["free_energy"] = result.energy

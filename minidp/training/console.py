@@ -15,8 +15,8 @@ log = logging.getLogger("minidp")
 class Console(logging.Handler):
     """While entered, shows the package's log. Lines wait in memory until there is a log file."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, shown: bool = True) -> None:
+        super().__init__(logging.INFO if shown else logging.WARNING)
         self._file: Path | None = None
         self._waiting: list[str] = []
         self._bar: Progress | None = None

@@ -21,9 +21,11 @@ class RunFolder:
         self.config = self.path / "config.yaml"
         self.curve = self.path / "learning_curve.csv"
         self.log = self.path / "train.log"
+        self.report = self.path / "report.html"
+        self._results = self.checkpoint, self.best, self.last, self.curve, self.log, self.report
 
-    def require_unused(self) -> None:
-        files = (self.best, self.last, self.checkpoint, self.config, self.curve, self.log)
+    def require_unused(self, own_config: bool) -> None:
+        files = self._results if own_config else (*self._results, self.config)
         if found := [file.name for file in files if file.exists()]:
             raise InputError(
                 f"{self.path} already holds a run ({', '.join(found)}). Continue it with --resume, "
@@ -31,13 +33,13 @@ class RunFolder:
             )
 
     def clear(self) -> None:
-        for file in (self.checkpoint, self.best, self.last, self.curve, self.log):
+        for file in self._results:
             if file.is_file():
                 file.unlink()
 
     def write_config(self, config: Config, model: Architecture) -> None:
         """With every default filled in, so that it repeats the run."""
-        settings = config.model_dump() | {"model": model.model_dump()}
+        settings = config.model_dump(mode="json") | {"model": model.model_dump(mode="json")}
         text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
         write_atomically(self.config, text.encode())
 

@@ -1,52 +1,59 @@
 """The training loop."""
 
 import logging
-import math
 import time
 from dataclasses import dataclass
 
 from minidp.config import Config
 from minidp.data import Dataset, Sampler
+from minidp.data.dataset import label_rows
+from minidp.data.frame import names
 from minidp.errors import InputError
 from minidp.potential import Potential, assemble
 from minidp.training.checkpoint import save_checkpoint
 from minidp.training.console import Console
+from minidp.training.energies import LoneAtoms
 from minidp.training.folder import RunFolder
 from minidp.training.loss import batch_loss, loss_weights
 from minidp.training.metrics import measure, summary
 from minidp.training.optimizer import Optimizer
-from minidp.training.schedule import Position, learning_rate, share_done
+from minidp.training.origin import describe_run
+from minidp.training.ranks import Ranks
+from minidp.training.schedule import Position, counted_start, learning_rate, share_done
 from minidp.training.signals import deferred_signals
 
 log = logging.getLogger("minidp")
-BATCH_ATOMS = 64
 
 
 @dataclass
 class Trainer:
     config: Config
     folder: RunFolder
+    ranks: Ranks
     potential: Potential
     optimizer: Optimizer
     at: Position
     train: Dataset
     valid: Dataset
+    lone_atoms: LoneAtoms | None
     fingerprint: str
 
     def __post_init__(self) -> None:
-        settings = self.settings = self.config.training
-        atoms = settings.batch_atoms or BATCH_ATOMS
-        self.sampler = Sampler(self.train.sizes, settings.seed, settings.batch_size, atoms)
+        self.settings = self.config.training
+        self.sampler = Sampler(self.train.frames.sizes, self.settings)
 
     def run(self, console: Console, started: float) -> None:
         """`started` is the monotonic time at which reading the data began."""
-        at, validations = self.at, self.settings.validations
-        origin, saved = started - at.seconds, time.monotonic()
+        at, ranks, validations = self.at, self.ranks, self.settings.validations
+        saved, stopping = time.monotonic(), 0.0
+        origin = saved - counted_start(self.settings, saved - started) - at.seconds
         with deferred_signals() as signals:
             self.save()
-            while (before := self.share()) < 1 and not signals:
+            while (before := self.share()) < 1 and not stopping:
                 loss = self.step()
-                at.seconds = time.monotonic() - origin
+                # All ranks follow the first one's clock, and any one's signal.
+                seconds = time.monotonic() - origin
+                at.seconds, stopping = ranks.sums([seconds * ranks.leads, len(signals)])
                 console.progress(self.share(), at.step, loss)
                 due = int(self.share() * validations) > int(before * validations)
                 if due:
@@ -57,29 +64,36 @@ class Trainer:
             if self.share() < 1:
                 self.save()
                 log.info("Stopped at step %d and saved. Continue with --resume.", at.step)
-            elif not at.curve or at.curve[-1]["step"] != at.step or not self.folder.best.exists():
+                ranks.sums([0])  # torchrun would end the writing rank once another has left
+            elif self.unvalidated():
                 self.validate()
                 self.save()
+        if self.share() < 1:  # another rank had the signal
+            raise KeyboardInterrupt
 
     def share(self, ahead: float = 0) -> float:
-        return share_done(self.settings, self.at, len(self.sampler.batches(self.at.epoch)), ahead)
+        return share_done(self.settings, self.at, self.sampler.count(self.at.epoch), ahead)
 
     def step(self) -> float:
-        at = self.at
-        batches = self.sampler.batches(at.epoch)
-        batch = self.train.batch(batches[at.batch], self.potential)
-        share, output = self.share(ahead=0.5), self.potential.evaluate(batch.graph, training=True)
-        loss = batch_loss(output, batch, loss_weights(self.settings, share))
-        value, rate = loss.item(), learning_rate(self.settings, share)
-        if not (math.isfinite(value) and self.optimizer.step(loss, rate, at.step)):
+        at, potential, share = self.at, self.potential, self.share(ahead=0.5)
+        indices = self.sampler.batch(at.epoch, at.batch)
+        frames, loss = [self.train.frames[index] for index in indices], None
+        if own := indices[self.ranks.rank :: self.ranks.size]:
+            batch = self.train.batch(own, potential)
+            if self.lone_atoms:
+                self.lone_atoms.pin(potential, training=True)
+            output, weights = potential.evaluate(batch.graph, True), loss_weights(self.settings, share)
+            loss = batch_loss(output, batch, self.settings.loss, weights, label_rows(frames))
+        value = self.optimizer.step(loss, learning_rate(self.settings, share), at.step, self.ranks)
+        if value is None:
             raise InputError(
-                f"the loss or its gradient is not finite at step {at.step + 1}, on: {batch.names}. "
-                "Check these frames, or lower training.learning_rate. "
+                f"the loss or its gradient is not finite at step {at.step + 1}, on: "
+                f"{names(frames)}. Check these frames, or lower training.learning_rate. "
                 f"The last good checkpoint is {self.folder.checkpoint}."
             )
         at.step, at.batch = at.step + 1, at.batch + 1
         at.loss_sum, at.loss_count = at.loss_sum + value, at.loss_count + 1
-        if at.batch == len(batches):
+        if at.batch == self.sampler.count(at.epoch):
             at.epoch, at.batch = at.epoch + 1, 0
         return value
 
@@ -87,17 +101,20 @@ class Trainer:
         now = self.potential
         tensors = now.tensors() | self.optimizer.average
         source = f"the weights at step {self.at.step} (lower training.learning_rate)"
-        return assemble(now.architecture, tensors, source, None, now.ops.config, now.ops.device)
+        model = assemble(now.architecture, tensors, source, None, now.ops.config, now.ops.device)
+        if self.lone_atoms:
+            self.lone_atoms.pin(model)
+        return model
+
+    def unvalidated(self) -> bool:
+        curve, lost = self.at.curve, self.ranks.leads and not self.folder.best.exists()
+        return bool(self.ranks.sums([lost])[0]) or not curve or curve[-1]["step"] != self.at.step
 
     def validate(self) -> None:
         at, model = self.at, self.averaged()
-        errors = measure(model, self.valid)
+        errors = measure(model, self.valid, self.settings.loss, self.ranks)
         loss, metrics = errors.loss(loss_weights(self.settings)), errors.metrics()
         del metrics["frames"]
-        best = at.best_loss is None or loss <= at.best_loss or not self.folder.best.exists()
-        if best:
-            model.save(self.folder.best)
-            at.best_loss = loss
         row = {
             "step": at.step,
             "epoch": at.epoch,
@@ -108,11 +125,21 @@ class Trainer:
         }
         at.curve.append(row | metrics)
         at.loss_sum, at.loss_count = 0.0, 0
+        if not self.ranks.leads:
+            return
+        best = at.best_loss is None or loss <= at.best_loss or not self.folder.best.exists()
+        if best:
+            model.origin = describe_run(self.config, len(self.train), at)
+            model.save(self.folder.best)
+            at.best_loss = loss
         self.folder.write_curve(at.curve)
         line = f"step {at.step:6d} {at.seconds:5.0f} s  loss {loss:.4g}  RMSE: {summary(metrics)}"
         log.info("%s%s", line, "  (best)" if best else "")
 
     def save(self) -> None:
-        self.averaged().save(self.folder.last)  # first, as it refuses weights that are not finite
-        state = self.potential, self.optimizer, self.at
-        save_checkpoint(self.folder.checkpoint, self.config, self.fingerprint, *state)
+        if self.ranks.leads:
+            last = self.averaged()  # first, as it refuses weights that are not finite
+            last.origin = describe_run(self.config, len(self.train), self.at)
+            last.save(self.folder.last)
+            state = self.potential, self.optimizer, self.at
+            save_checkpoint(self.folder.checkpoint, self.config, self.fingerprint, *state)

@@ -1,11 +1,16 @@
-"""The loss: weighted mean lengths of the energy, force and stress errors."""
+"""The loss: weighted means over the energy, force and stress errors."""
+
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
 from minidp.config import TrainingConfig
 from minidp.data import Batch
+from minidp.data.dataset import Label
+from minidp.data.frame import LABELS
 from minidp.potential import Output
+from minidp.training.schedule import learning_rate
 
 STRESS_WEIGHT = 3.0
 _ROUNDING = 1e-4  # of the corner at zero error, where a length has no gradient
@@ -17,15 +22,28 @@ def label_errors(output: Output, batch: Batch) -> dict[str, Tensor]:
     return {name: label.errors(predicted[name]) for name, label in batch.labels.items()}
 
 
-def lengths(errors: Tensor) -> Tensor:
-    return torch.sqrt(errors.reshape(errors.shape[0], -1).square().sum(1) + _ROUNDING**2)
+def summed_loss(errors: Tensor, label: Label, kind: str) -> Tensor:
+    """One label's loss, summed over its rows."""
+    if kind == "length":
+        rows = torch.sqrt(errors.reshape(len(errors), -1).square().sum(1) + _ROUNDING**2)
+    else:  # of whole energies and virials, over the number of atoms
+        errors = errors if label.divisor is None else errors * label.divisor
+        rows = errors.reshape(len(errors), -1).square().mean(1)
+        rows = rows if label.atoms is None else rows / label.atoms
+    return rows.sum() if label.weights is None else rows @ label.weights
 
 
-def loss_weights(config: TrainingConfig, share: float = 1.0) -> dict[str, float]:
+def loss_weights(config: TrainingConfig, share: float | None = None) -> dict[str, float]:
     """The labels that count, with their weights when this share of the run is done."""
     stress = STRESS_WEIGHT if config.stress_weight is None else config.stress_weight
-    weights = {"energy": config.energy_weight, "forces": config.forces_weight, "stress": stress}
-    weights = {name: weight for name, weight in weights.items() if weight}
+    final = dict(zip(LABELS, (config.energy_weight, config.forces_weight, stress), strict=True))
+    weights = {name: weight for name, weight in final.items() if weight}
+    if share is None:
+        return weights
+    if config.start_weights:
+        early = learning_rate(config, share) / config.learning_rate
+        start = dict(zip(LABELS, config.start_weights, strict=True))
+        return {name: weight + (start[name] - weight) * early for name, weight in weights.items()}
     # While the steps are large, the energy error is mostly a wandering offset, and its gradient
     # is noise that slows the learning of forces.
     if "energy" in weights and "forces" in weights:
@@ -33,8 +51,16 @@ def loss_weights(config: TrainingConfig, share: float = 1.0) -> dict[str, float]
     return weights
 
 
-def batch_loss(output: Output, batch: Batch, weights: dict[str, float]) -> Tensor:
-    """The batch must hold at least one label that counts."""
-    errors = label_errors(output, batch)
-    terms = [weights[name] * lengths(errors[name]).mean() for name in errors if name in weights]
+def batch_loss(
+    output: Output, batch: Batch, kind: str, weights: Mapping[str, float], rows: Mapping[str, int]
+) -> Tensor:
+    """`rows` counts each label over all ranks, so that their losses add up to the step's.
+
+    The batch must hold at least one label that counts.
+    """
+    terms = [
+        summed_loss(errors, batch.labels[name], kind) * (weights[name] / rows[name])
+        for name, errors in label_errors(output, batch).items()
+        if name in weights
+    ]
     return sum(terms[1:], terms[0])

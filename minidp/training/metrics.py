@@ -1,99 +1,74 @@
 """Errors over a whole data set."""
 
-import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
 
 import numpy as np
-from ase import units
 
-from minidp.config.schema import LabelKeys
-from minidp.data import Dataset, read_frames, require_label
-from minidp.data.frame import LABELS
+from minidp.data import Batch, Dataset
+from minidp.data.frame import LABELS, UNITS, names
 from minidp.errors import InputError
-from minidp.files import PathLike
-from minidp.potential import Potential, load, voigt
-from minidp.training.loss import label_errors, lengths
-
-# For people: the unit, and its size in ASE's.
-UNITS = {"energy": ("meV/atom", 1e-3), "forces": ("meV/Å", 1e-3), "stress": ("GPa", units.GPa)}
+from minidp.potential import Potential, voigt
+from minidp.training.loss import label_errors, summed_loss
+from minidp.training.ranks import Ranks
 
 Metrics = dict[str, float | None]
+Observer = Callable[[Batch, dict[str, np.ndarray]], None]
 
 
-@dataclass
-class _Totals:
-    rows: int = 0
-    length: float = 0.0
-    components: int = 0
-    absolute: float = 0.0
-    squared: float = 0.0
-
-
-@dataclass
 class Errors:
     """Sums over all batches, so that the result does not depend on the batching."""
 
-    frames: int
-    totals: dict[str, _Totals] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self.frames = 0
+        # For each label: components, their absolute values, their squares; rows, their loss.
+        self.sums = {name: np.zeros(5) for name in LABELS}
+
+    def add(self, name: str, errors: np.ndarray, loss: float = 0.0) -> None:
+        absolute, squared = np.abs(errors).sum(), np.square(errors).sum()
+        self.sums[name] += errors.size, absolute, squared, len(errors), loss
 
     def metrics(self) -> Metrics:
         result: Metrics = {"frames": self.frames}
-        for name in LABELS:
-            total = self.totals.get(name)
-            result[f"{name}_mae"] = total.absolute / total.components if total else None
-            result[f"{name}_rmse"] = (total.squared / total.components) ** 0.5 if total else None
+        for name, (count, absolute, squared, _, _) in self.sums.items():
+            result[f"{name}_mae"] = float(absolute / count) if count else None
+            result[f"{name}_rmse"] = float(squared / count) ** 0.5 if count else None
         return result
 
     def loss(self, weights: Mapping[str, float]) -> float:
-        return sum(weights.get(name, 0) * t.length / t.rows for name, t in self.totals.items())
+        terms = [(name, loss / rows) for name, (*_, rows, loss) in self.sums.items() if rows]
+        return float(sum(weights.get(name, 0) * mean for name, mean in terms))
 
 
-def measure(potential: Potential, data: Dataset) -> Errors:
-    result = Errors(len(data))
-    for batch in data.in_order(potential):
+def measure(
+    potential: Potential,
+    data: Dataset,
+    loss: str = "length",
+    ranks: Ranks | None = None,
+    observer: Observer | None = None,
+) -> Errors:
+    """With `ranks`, each measures a part, and all get the whole result."""
+    result, ranks = Errors(), ranks or Ranks(potential.ops.device)
+    for batch in data.in_order(potential, ranks.rank, ranks.size):
+        found = {}
         for name, errors in label_errors(potential.evaluate(batch.graph), batch).items():
             components = errors.cpu().numpy()
-            components = voigt(components) if name == "stress" else components
+            found[name] = voigt(components) if name == "stress" else components
             if not np.isfinite(components).all():
                 raise InputError(
-                    f"the predicted {name} is not finite on one of: {batch.names}. "
+                    f"the predicted {name} is not finite on one of: {names(batch.frames)}. "
                     "Check these frames; in training, lower training.learning_rate."
                 )
-            total = result.totals.setdefault(name, _Totals())
-            total.rows += len(errors)
-            total.length += float(lengths(errors).sum())
-            total.components += components.size
-            total.absolute += float(np.abs(components).sum())
-            total.squared += float(np.square(components).sum())
+            result.add(name, found[name], summed_loss(errors, batch.labels[name], loss).item())
+        if observer:
+            observer(batch, found)
+    result.frames = len(data)
+    result.sums = {name: np.array(ranks.sums(sums.tolist())) for name, sums in result.sums.items()}
     return result
 
 
-def summary(metrics: Mapping[str, float | None], kind: str = "rmse") -> str:
+def summary(metrics: Mapping[str, float | None]) -> str:
     return "  ".join(
         f"{name} {value / size:.4g} {unit}"
         for name, (unit, size) in UNITS.items()
-        if (value := metrics[f"{name}_{kind}"]) is not None
+        if (value := metrics[f"{name}_rmse"]) is not None
     )
-
-
-def test(
-    model: PathLike | Potential,
-    data: PathLike | Sequence[PathLike],
-    *,
-    energy_key: str | None = None,
-    forces_key: str | None = None,
-    stress_key: str | None = None,
-) -> Metrics:
-    """`frames`, and the MAE and RMSE of each label in ASE's units; None for an absent label."""
-    potential = model if isinstance(model, Potential) else load(model)
-    keys = LabelKeys(energy_key=energy_key, forces_key=forces_key, stress_key=stress_key)
-    frames = read_frames([data] if isinstance(data, str | os.PathLike) else data, keys)
-    if not frames:
-        raise InputError("no data was given. Name at least one file or folder.")
-    if not any(frame.keys_used for frame in frames):
-        require_label(frames, "energy", "Name the labels with --energy-key and --forces-key.")
-    return measure(potential, Dataset(frames, potential.architecture, cache=False)).metrics()
-
-
-test.__test__ = False  # type: ignore[attr-defined]  # or pytest collects it where it is imported

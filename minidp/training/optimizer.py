@@ -11,44 +11,57 @@ import torch
 from torch import Tensor
 
 from minidp.config import TrainingConfig
+from minidp.errors import InputError
 from minidp.nn import Network
+from minidp.nn.embedding import is_table
 from minidp.training.muon import orthogonalize
+from minidp.training.ranks import Ranks
 
-ADAM_BETAS = (0.9, 0.99)
 ADAM_EPSILON = 1e-8
 MUON_MOMENTUM = 0.97
+_HIDDEN, _OTHER, _TABLE = range(3)  # their order in the flat tensors
 
 
-def _adam(weight: Tensor, first: Tensor, second: Tensor, g: Tensor, rate: float, step: int) -> None:
-    first.lerp_(g, 1 - ADAM_BETAS[0])
-    second.lerp_(g.square(), 1 - ADAM_BETAS[1])
-    spread = (second / (1 - ADAM_BETAS[1] ** step)).sqrt_().add_(ADAM_EPSILON)
-    weight.addcdiv_(first, spread, value=-rate / (1 - ADAM_BETAS[0] ** step))
+def _kind(name: str, weight: Tensor) -> int:
+    if weight.dim() == 2 and name.startswith(("layers.", "fitting.hidden.")):
+        return _HIDDEN
+    return _TABLE if is_table(name) else _OTHER
 
 
-def _is_hidden_matrix(name: str, weight: Tensor) -> bool:
-    return weight.dim() == 2 and name.startswith(("layers.", "fitting.hidden."))
+def _unfrozen(network: Network, freeze: list[str]) -> dict[str, Tensor]:
+    named: dict[str, Tensor] = dict(network.named_parameters())
+    frozen = set[str]()
+    for part in freeze:
+        if not (inside := {name for name in named if f"{name}.".startswith(f"{part}.")}):
+            parts = (".".join(n.split(".")[: 2 if n.startswith("layers.") else 1]) for n in named)
+            raise InputError(
+                f"training.freeze: the model has no part '{part}'. "
+                f"Choose from {', '.join(dict.fromkeys(parts))}."
+            )
+        frozen |= inside
+    if frozen == named.keys():
+        raise InputError("training.freeze: nothing is left to learn. Remove a part from the list.")
+    return {name: weight for name, weight in named.items() if name not in frozen}
 
 
 class Optimizer:
     def __init__(self, network: Network, config: TrainingConfig) -> None:
-        self.config = config
-        table, named = network.type_embedding.table, dict(network.named_parameters())
-        # In the flat tensors: the hidden matrices, the other weights, and last the element table.
-        order = sorted(named, key=lambda n: (named[n] is table, not _is_hidden_matrix(n, named[n])))
-        self.weights: dict[str, Tensor] = {name: named[name] for name in order}
+        self.config, named = config, _unfrozen(network, config.freeze)
+        kinds = {name: _kind(name, weight) for name, weight in named.items()}
+        self.weights = {name: named[name] for name in sorted(named, key=kinds.__getitem__)}
         self.flat = torch.cat([weight.detach().flatten() for weight in self.weights.values()])
         for name, view in self._views(self.flat).items():
             self.weights[name].data = view
         self.first, self.second, self.gradient = (torch.zeros_like(self.flat) for _ in range(3))
         self.flat_average = self.flat.clone()
 
-        hidden = [name for name in order if _is_hidden_matrix(name, named[name])]
-        self.hidden_end = sum(named[name].numel() for name in hidden)
-        self.table_start = self.flat.numel() - table.numel()
-        self.hidden = [named[name].data for name in hidden]
-        self.dense_gradients = list(self._views(self.gradient).values())[:-1]
-        self.table_state = [self._views(x)[order[-1]] for x in (self.flat, self.first, self.second)]
+        self.gradients = list(self._views(self.gradient).values())
+        self.hidden = [w.data for name, w in self.weights.items() if kinds[name] == _HIDDEN]
+        self.hidden_end = sum(weight.numel() for weight in self.hidden)
+        self.table_start = sum(w.numel() for name, w in named.items() if kinds[name] != _TABLE)
+        self.states = self.flat, self.first, self.second, self.gradient
+        views = [self._views(state) for state in self.states]
+        self.tables = [[v[name] for v in views] for name in named if kinds[name] == _TABLE]
 
     def _views(self, flat: Tensor) -> dict[str, Tensor]:
         parts = flat.split([weight.numel() for weight in self.weights.values()])
@@ -59,48 +72,55 @@ class Optimizer:
         return self._views(self.flat_average)
 
     @torch.no_grad()
-    def step(self, loss: Tensor, rate: float, steps_done: int) -> bool:
-        """Returns False, with nothing changed, if the gradient is not finite."""
-        config, step = self.config, steps_done + 1
-        *dense, table = torch.autograd.grad(
-            loss, list(self.weights.values()), materialize_grads=True
-        )
-        torch._foreach_copy_(self.dense_gradients, dense)
-        # Only the rows of the batch's elements move, so an absent element keeps its row.
-        if table.is_sparse:
-            table = table.coalesce()
-            rows, values = table.indices()[0], table.values()
-        else:
-            rows = table.any(1).nonzero()[:, 0]
-            values = table[rows]
+    def step(self, loss: Tensor | None, rate: float, steps_done: int, ranks: Ranks) -> float | None:
+        """The loss over all ranks; or None, with nothing changed, if anything is not finite.
 
-        norm = math.hypot(self.gradient.norm().item(), values.norm().item())
-        if not math.isfinite(norm):
-            return False
+        A rank that had no frame gives no loss.
+        """
+        config, step = self.config, steps_done + 1
+        if loss is None:
+            self.gradient.zero_()
+        else:
+            found = torch.autograd.grad(loss, list(self.weights.values()), materialize_grads=True)
+            torch._foreach_copy_(self.gradients, [g.to_dense() for g in found])
+        (value,) = ranks.sums([0.0 if loss is None else loss.item()])
+        norm = ranks.add_up(self.gradient).norm().item()
+        if not math.isfinite(value + norm):
+            return None
         if config.clip_norm and norm > config.clip_norm:
             self.gradient *= config.clip_norm / norm
-            values = values * (config.clip_norm / norm)
 
-        self.flat[: self.hidden_end] *= 1 - rate * config.weight_decay
-        if config.optimizer == "muon":
+        if muon := config.optimizer == "muon":
             self._muon(rate)
-        span = slice(self.hidden_end if config.optimizer == "muon" else 0, self.table_start)
-        _adam(self.flat[span], self.first[span], self.second[span], self.gradient[span], rate, step)
-        weight, first, second = (state[rows] for state in self.table_state)
-        _adam(weight, first, second, values, rate, step)
-        for state, part in zip(self.table_state, (weight, first, second), strict=True):
-            state.index_copy_(0, rows, part)
+        span = slice(self.hidden_end if muon else 0, self.table_start)
+        self._adam([state[span] for state in self.states], rate, step)
+        for table in self.tables:  # only the batch's rows move, so an absent element keeps its own
+            rows = table[-1].any(1).nonzero()[:, 0]
+            parts = [state[rows] for state in table]
+            self._adam(parts, rate, step)
+            for state, part in zip(table[:-1], parts, strict=False):
+                state.index_copy_(0, rows, part)
 
         # A short memory at first, or the random start would linger in a short run's average.
         decay = min(config.average_decay, steps_done / (steps_done + 10))
         self.flat_average.lerp_(self.flat, 1 - decay)
-        return True
+        return value
+
+    def _adam(self, states: list[Tensor], rate: float, step: int) -> None:
+        (weight, first, second, gradient), betas = states, self.config.adam_betas
+        if self.config.optimizer == "adamw":
+            weight *= 1 - rate * self.config.weight_decay
+        first.lerp_(gradient, 1 - betas[0])
+        second.lerp_(gradient.square_(), 1 - betas[1])
+        spread = torch.div(second, 1 - betas[1] ** step, out=gradient).sqrt_().add_(ADAM_EPSILON)
+        weight.addcdiv_(first, spread, value=-rate / (1 - betas[0] ** step))
 
     def _muon(self, rate: float) -> None:
         gradient, momentum = self.gradient[: self.hidden_end], self.first[: self.hidden_end]
+        self.flat[: self.hidden_end] *= 1 - rate * self.config.weight_decay
         momentum.lerp_(gradient, 1 - MUON_MOMENTUM)
         gradient.lerp_(momentum, MUON_MOMENTUM)  # Nesterov's look ahead
-        updates = orthogonalize(self.dense_gradients[: len(self.hidden)])
+        updates = orthogonalize(self.gradients[: len(self.hidden)])
         for weight, update in zip(self.hidden, updates, strict=True):
             # Scaled to the size of Adam's steps, so that one learning rate serves both.
             weight.add_(update, alpha=-rate * 0.2 * max(weight.shape) ** 0.5)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from minidp.config import TrainingConfig
 
 MINUTES = 5.0
+START_SHARE = 0.01
 
 
 @dataclass
@@ -30,7 +31,25 @@ def share_done(config: TrainingConfig, at: Position, epoch_batches: int, ahead: 
     return min(1.0, at.seconds / (60 * (config.minutes or MINUTES)))
 
 
+def counted_start(config: TrainingConfig, seconds: float) -> float:
+    """How much of the start-up comes off a time budget: large data must not use it all."""
+    timed = config.steps is None and not config.epochs
+    return min(seconds, START_SHARE * 60 * (config.minutes or MINUTES)) if timed else seconds
+
+
+def _exponential(config: TrainingConfig, share: float) -> float:
+    total, peak, final = config.steps or 1, config.learning_rate, config.final_learning_rate
+    step, warm = int(share * total), round(config.warmup * total)
+    if step < warm:
+        return peak * step / warm
+    factor = config.decay_factor or (final / peak) ** (config.decay_steps / max(total - warm, 1))
+    return max(final, peak * factor ** ((step - warm) // config.decay_steps))
+
+
 def learning_rate(config: TrainingConfig, share: float) -> float:
+    if config.schedule == "exponential":
+        return _exponential(config, share)
     if share < config.warmup:
         return config.learning_rate * share / config.warmup
-    return config.learning_rate * (1 - share) / (1 - config.warmup)
+    fall = config.learning_rate - config.final_learning_rate
+    return config.final_learning_rate + fall * (1 - share) / (1 - config.warmup)

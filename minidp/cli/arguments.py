@@ -1,0 +1,89 @@
+"""The commands' arguments."""
+
+from argparse import ArgumentParser
+from typing import Any
+
+import minidp
+from minidp.cli import commands
+
+
+def _data(command: ArgumentParser, name: str = "data", shown: str = "DATA") -> None:
+    command.add_argument(name, nargs="+", metavar=shown, help="files, folders or globs")
+    words = "how to read it, as in the config's `data`, such as energy_key=E"
+    command.add_argument("--read", action="append", default=[], metavar="key=value", help=words)
+
+
+def _running(command: ArgumentParser) -> None:
+    command.add_argument("--dtype", help="float32 or float64 (default: the model's)")
+    command.add_argument("--device", default="auto", help="cpu, cuda or auto")
+    command.add_argument("--ops", action="append", default=[], metavar="key=value", help="as in `ops`")
+
+
+def _output(command: ArgumentParser, shown: str) -> None:
+    command.add_argument("-o", "--output", required=True, metavar=shown)
+    command.add_argument("--overwrite", action="store_true", help="replace it if it exists")
+
+
+def parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
+    """The whole parser, and each command's."""
+    parser = ArgumentParser(prog="minidp", description=minidp.__doc__)
+    parser.add_argument("--version", action="version", version=f"minidp {minidp.__version__}")
+    group = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: Any) -> ArgumentParser:
+        sub = group.add_parser(name, help=run.__doc__, description=run.__doc__, allow_abbrev=False)
+        sub.set_defaults(run=run)
+        return sub
+
+    train = command("train", commands.train)
+    train.add_argument("config", metavar="CONFIG", help="a YAML file, or a DeePMD-kit input")
+    train.add_argument("overrides", nargs="*", metavar="key.path=value", help="changes to it")
+    train.add_argument("--resume", action="store_true", help="continue the run in `output`")
+    train.add_argument("--overwrite", action="store_true", help="replace the run in `output`")
+
+    test = command("test", commands.test)
+    test.add_argument("model", metavar="MODEL")
+    _data(test)
+    test.add_argument("--json", action="store_true", help="print one JSON object, in ASE's units")
+    test.add_argument("--report", nargs="?", const="report.html", metavar="PAGE", help="write an HTML page (default: report.html)")
+    test.add_argument("--overwrite", action="store_true", help="replace PAGE if it exists")
+    _running(test)
+
+    predict = command("predict", commands.predict)
+    predict.add_argument("model", metavar="MODEL")
+    _data(predict)
+    _output(predict, "OUT.extxyz")
+    predict.add_argument("--descriptors", action="store_true", help="add each atom's features")
+    predict.add_argument("--prefix", default="minidp_", help="of the new keys (default: minidp_)")
+    _running(predict)
+
+    inspect = command("inspect", commands.inspect)
+    _data(inspect, "paths", "DATA_OR_MODEL")
+    inspect.add_argument("--json", action="store_true", help="print JSON")
+    inspect.add_argument("--cutoff", type=float, default=5.0, help="for neighbours (default: 5 Å)")
+
+    select = command("select", commands.select)
+    _data(select)
+    select.add_argument("--models", nargs="+", required=True, metavar="MODEL", help="two or more")
+    _output(select, "OUT.extxyz")
+    select.add_argument("--low", type=float, default=0.05, help="the window's start (0.05 eV/Å)")
+    select.add_argument("--high", type=float, default=0.5, help="its end (0.5 eV/Å)")
+    select.add_argument("--most", type=int, metavar="N", help="keep a seeded sample of N frames")
+    _running(select)
+
+    convert = command("import", commands.import_model)
+    convert.add_argument("checkpoint", metavar="DEEPMD_CHECKPOINT")
+    convert.add_argument("--head", metavar="NAME", help="of a multi-task model")
+    _output(convert, "MODEL")
+
+    export = command("export", commands.export_model)
+    export.add_argument("model", metavar="MODEL")
+    _output(export, "DEEPMD_CHECKPOINT")
+
+    lammps = command("lammps", commands.lammps)
+    lammps.add_argument("model", metavar="MODEL")
+    lammps.add_argument("input", metavar="INPUT", help="with `fix ID all external pf/callback 1 1`")
+    lammps.add_argument("--elements", nargs="+", required=True, help="of atom types 1, 2, ...")
+    lammps.add_argument("--arguments", default="", help="for LAMMPS, as in --arguments='-var T 300'")
+    _running(lammps)
+    return parser, group.choices

@@ -1,0 +1,30 @@
+"""What a frame's composition alone explains of its energy."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+import numpy as np
+
+_CHUNK = 5000
+
+
+def fit_composition(
+    frames: Iterable[tuple[np.ndarray, float]], size: int, free: np.ndarray | None = None
+) -> np.ndarray:
+    """An energy for each of `size` types, from each frame's types and energy, fitted per atom.
+
+    Where the data cannot tell types apart (one fixed composition), they share the energy equally.
+    Types that are absent, or not `free`, get zero.
+    """
+    rows = (np.append(np.bincount(t, minlength=size), energy) / len(t) for t, energy in frames)
+    triangle, total, count = np.zeros((0, size + 1)), np.zeros(size + 1), 0
+    while chunk := list(islice(rows, _CHUNK)):  # QR keeps the problem, at a fixed size
+        triangle = np.linalg.qr(np.vstack([triangle, *chunk]), mode="r")
+        total, count = total + np.sum(chunk, axis=0), count + len(chunk)
+    used = (total[:size] > 0) & (True if free is None else free)
+    energies = np.zeros(size)
+    if used.any():
+        shares, common = triangle[:, :size][:, used], total[size] / count
+        rest = triangle[:, size] - common * shares.sum(1)
+        energies[used] = common + np.linalg.lstsq(shares, rest, rcond=1e-9)[0]
+    return energies

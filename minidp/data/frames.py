@@ -1,0 +1,128 @@
+"""A data set's frames, in memory if they are few and memory-mapped if not."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from minidp.config import DataConfig, Reading, Source, validate
+from minidp.data.cache import MappedFrames, cache_path, stamp, write_cache
+from minidp.data.frame import LABELS, Entry, Frame
+from minidp.data.labels import in_angstrom, labelled_frame
+from minidp.data.sources import File, find_files
+from minidp.errors import InputError
+from minidp.files import PathLike
+from minidp.graph import Structure
+
+log = logging.getLogger("minidp")
+FRAMES_IN_MEMORY, ATOMS_IN_MEMORY = 20_000, 1_000_000
+_NOTES_KEPT = 100
+
+Data = PathLike | Sequence[PathLike | Mapping[str, Any]]
+
+
+class Frames:
+    """A sequence of frames, or a selection from one."""
+
+    def __init__(self, store: list[Frame] | MappedFrames, chosen: np.ndarray | None = None) -> None:
+        self._store, self.mapped = store, isinstance(store, MappedFrames)
+        sizes = np.array([len(f) for f in store], int) if isinstance(store, list) else store.sizes
+        self._chosen = np.arange(len(sizes), dtype=np.int32) if chosen is None else chosen
+        self.sizes = sizes[self._chosen]
+
+    def __len__(self) -> int:
+        return len(self._chosen)
+
+    def __getitem__(self, index: int) -> Frame:
+        return self._store[int(self._chosen[index])]
+
+    def __iter__(self) -> Iterator[Frame]:
+        return map(self.__getitem__, range(len(self)))
+
+    def select(self, which: np.ndarray) -> "Frames":
+        return Frames(self._store, self._chosen[which])
+
+
+def _parse(files: Sequence[File], notes: list[str]) -> Iterator[Frame]:
+    for file in files:
+        used, count = dict[str, None](), 0
+        for entry in file.entries():
+            frame = labelled_frame(entry, file.source)
+            used, count = used | dict.fromkeys(frame.keys_used), count + 1
+            yield frame
+        notes.append(f"{file.path}: {count} frames; labels from {', '.join(used) or 'no key'}")
+        log.info("%s", notes[-1])
+
+
+def _load(files: Sequence[File]) -> list[Frame] | MappedFrames:
+    path, current = cache_path(files), stamp(files)
+    if cached := MappedFrames.if_current(path, current):
+        log.info("Reading the parsed copy in %s", path)
+        for note in cached.header["notes"][:_NOTES_KEPT]:
+            log.info("%s", note)
+        return cached
+    notes: list[str] = []
+    parsed, frames, atoms = _parse(files, notes), [], 0
+    for frame in parsed:
+        frames.append(frame)
+        if len(frames) > FRAMES_IN_MEMORY or (atoms := atoms + len(frame)) > ATOMS_IN_MEMORY:
+            log.info("Keeping a parsed copy in %s. MINIDP_CACHE sets the folder.", path)
+            write_cache(path, chain(frames, parsed), {"stamp": current, "notes": notes})
+            return MappedFrames(path)
+    return frames
+
+
+def read_frames(sources: Sequence[Source], defaults: Reading) -> Frames:
+    sources = [source.within(defaults) for source in sources]
+    frames = Frames(_load(find_files(sources)))
+    for label in (*LABELS, "weight"):
+        for key in dict.fromkeys(getattr(source, f"{label}_key") for source in sources):
+            if key:
+                _check_key(frames, label, key)
+    return frames
+
+
+def _keys_there(frames: Frames) -> str:
+    seen = sorted({key for frame in frames for key in frame.keys_seen})
+    return f"The keys there are: {', '.join(seen) or 'none'}."
+
+
+def _file(frame: Frame) -> str:
+    return frame.structure.name.rpartition(", frame ")[0]
+
+
+def _check_key(frames: Frames, label: str, key: str) -> None:
+    if not any(key in frame.keys_seen for frame in frames):
+        raise InputError(
+            f"{_file(frames[0])}: no frame has '{key}'. {_keys_there(frames)} Correct {label}_key."
+        )
+
+
+def require_label(frames: Frames, label: str, cure: str) -> None:
+    if all(getattr(frame, label) is None for frame in frames):
+        raise InputError(
+            f"{_file(frames[0])}: no frame has a usable {label} label. {_keys_there(frames)} {cure}"
+        )
+
+
+def as_sources(data: Data, reading: Mapping[str, Any]) -> list[Source]:
+    """For a function's `data` argument, and its settings for reading."""
+    items = [data] if isinstance(data, str | os.PathLike) else list(data)
+    if not items:
+        raise InputError("no data was given. Name at least one file or folder.")
+    defaults = validate(Reading, dict(reading), "the settings for reading")
+    return [s.within(defaults) for s in validate(DataConfig, {"train": items}, "").train]
+
+
+def read_data(data: Data, **reading: Any) -> Frames:
+    return read_frames(as_sources(data, reading), Reading())
+
+
+def read_structures(data: Data, reading: Mapping[str, Any]) -> Iterator[tuple[Entry, Structure]]:
+    """One at a time, whatever their labels: each as its file has it, and in Å."""
+    for file in find_files(as_sources(data, reading)):
+        for entry in file.entries():
+            yield entry, in_angstrom(entry, file.source)

@@ -1,0 +1,84 @@
+"""Element energies: fitted to the data, or fixed by the energies of lone atoms."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import torch
+from ase import Atoms
+from ase.data import chemical_symbols
+
+from minidp.config import DataConfig
+from minidp.data import Dataset, Frame, Frames
+from minidp.data.composition import fit_composition
+from minidp.errors import InputError
+from minidp.graph import Structure
+from minidp.potential import Potential
+
+_SAME_ENERGY = 1e-3  # eV
+
+
+def fit_element_energies(
+    potential: Potential, data: Dataset, with_network: bool, free: np.ndarray | None = None
+) -> None:
+    """Shift the element energies, or the `free` ones, by what composition explains of the errors."""
+
+    def predicted() -> Iterator[tuple[Frame, float]]:
+        if not with_network:
+            yield from ((frame, 0.0) for frame in data.frames)
+            return
+        for batch in data.in_order(potential):
+            energies = potential.evaluate(batch.graph).energy.tolist()
+            yield from zip(batch.frames, energies, strict=True)
+
+    gaps = ((potential.types(f.structure), f.energy - e) for f, e in predicted() if f.energy is not None)
+    shifts = torch.from_numpy(fit_composition(gaps, len(potential.elements), free))
+    potential.element_energies = potential.element_energies + shifts.to(potential.ops.device)
+
+
+def _isolated_energies(frames: Frames) -> dict[str, float]:
+    found: dict[str, float] = {}
+    for frame in frames.select(frames.sizes == 1):
+        s = frame.structure
+        if frame.energy is None or (s.pbc.any() and frame.group.lower() != "isolatedatom"):
+            continue  # a crystal with one atom in its cell
+        symbol = chemical_symbols[s.numbers[0]]
+        if abs(found.setdefault(symbol, frame.energy) - frame.energy) > _SAME_ENERGY:
+            raise s.error(
+                f"this lone {symbol} has {frame.energy} eV, and an earlier one {found[symbol]} eV. "
+                "Remove one, or give the energies in data.element_energies."
+            )
+    return found
+
+
+class LoneAtoms:
+    """Holds each lone atom's energy at a given value.
+
+    The network gives a lone atom an energy too, so the element energy must be the given value minus
+    that, and follow it through training.
+    """
+
+    def __init__(self, energies: Mapping[str, float]) -> None:
+        self._energies = energies
+
+    @classmethod
+    def of(cls, config: DataConfig, frames: Frames, train: Frames) -> "LoneAtoms | None":
+        if (given := config.element_energies) == "fit":
+            return None
+        energies = given if isinstance(given, dict) else _isolated_energies(frames)
+        needed = {chemical_symbols[z] for frame in train for z in frame.structure.numbers.tolist()}
+        if missing := sorted(needed - energies.keys()):
+            raise InputError(
+                f"data.element_energies: there is no lone atom's energy for {', '.join(missing)}. "
+                "Give each element's, or put a frame of one atom in data.train (with no cell, or "
+                "with config_type=IsolatedAtom)."
+            )
+        return cls(energies)
+
+    def pin(self, potential: Potential, training: bool = False) -> None:
+        symbols = [symbol for symbol in potential.elements if symbol in self._energies]
+        lone = [Structure.from_atoms(Atoms(s), f"a lone {s} (data.element_energies)") for s in symbols]
+        graph, now = potential.graph(lone), potential.element_energies.detach()
+        potential.element_energies = now
+        wanted = now.new_tensor([self._energies[symbol] for symbol in symbols])
+        gaps = wanted - potential.evaluate(graph, training).energy
+        potential.element_energies = now.index_add(0, graph.types.to(now.device), gaps)

@@ -1,0 +1,42 @@
+"""`minidp.inspect`: what a model file or a data set holds."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from minidp.data import Data
+from minidp.data.census import take_census
+from minidp.data.frames import as_sources
+from minidp.errors import InputError
+from minidp.potential import Potential, load
+
+
+def is_model(path: Any) -> bool:
+    """A model file, whatever its name, or a run's folder."""
+    if not isinstance(path, str | os.PathLike):
+        return False
+    if not Path(path).is_file() or Path(path).suffix == ".safetensors":
+        return Path(path).suffix == ".safetensors" or Path(path, "model.safetensors").is_file()
+    with open(path, "rb") as file:
+        return file.read(10)[5:] == b'\0\0\0{"'  # the end of the header's length, and its start
+
+
+def inspect(source: Data | Potential, *, cutoff: float = 5.0, **reading: Any) -> dict[str, Any]:
+    """A model's elements, config and origin; or data's frames, labels, distances and suspects.
+
+    Neighbours are counted within `cutoff` Å. `reading` is as in `minidp.test`.
+    """
+    if not isinstance(source, Potential):
+        if not is_model(source):
+            if not 0 < cutoff <= 30:
+                raise InputError(f"the cutoff is {cutoff}. Give one above 0 and up to 30 Å.")
+            return {"kind": "data"} | take_census(as_sources(source, reading), cutoff)
+        source = load(str(source), ops={"kernels": "torch"}, device="cpu")
+    return {
+        "kind": "model",
+        "elements": source.elements,
+        "weights": sum(weight.numel() for weight in source.network.parameters()),
+        "element_energies": dict(zip(source.elements, source.element_energies.tolist(), strict=True)),
+        "config": source.architecture.model_dump(mode="json"),
+        "origin": source.origin,
+    }

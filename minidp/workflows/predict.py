@@ -1,0 +1,44 @@
+"""`minidp.predict`."""
+
+import re
+from itertools import islice, tee
+from typing import Any
+
+from ase.stress import voigt_6_to_full_3x3_stress
+
+from minidp.data import Data
+from minidp.data.frames import read_structures
+from minidp.data.writing import extended, frames_file
+from minidp.errors import InputError
+from minidp.files import PathLike
+from minidp.potential import PREDICT_ATOMS, Model, as_potential, group_by_atoms
+
+
+def predict(
+    model: Model,
+    data: Data,
+    output: PathLike,
+    *,
+    descriptors: bool = False,
+    prefix: str = "minidp_",
+    overwrite: bool = False,
+    **reading: Any,
+) -> int:
+    """Write each frame as it is, with its predictions beside it, and return how many there are."""
+    if not re.fullmatch(r"(?a:([A-Za-z_]\w*)?)", prefix):
+        raise InputError(f"'{prefix}' cannot start an extxyz key. Use letters, digits and _.")
+    potential, count = as_potential(model), 0
+    ahead, pairs = tee(read_structures(data, reading))
+    with frames_file(output, overwrite) as file:
+        for run in group_by_atoms((len(structure) for _, structure in ahead), PREDICT_ATOMS):
+            entries, structures = zip(*islice(pairs, run.stop - run.start), strict=True)
+            results, count = potential.predict_batch(structures, False, descriptors), run.stop
+            for entry, result in zip(entries, results, strict=True):
+                keys: dict[str, Any] = {f"{prefix}energy": result.energy}
+                if result.stress is not None:
+                    keys[f"{prefix}stress"] = voigt_6_to_full_3x3_stress(result.stress)
+                columns = {f"{prefix}forces": result.forces}
+                if result.descriptors is not None:
+                    columns[f"{prefix}descriptors"] = result.descriptors
+                file.write(extended(entry, keys, columns))
+    return count

@@ -1,0 +1,33 @@
+"""`minidp.train`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from minidp.config import Config, validate
+from minidp.config.loading import ConfigLike, apply_overrides, read_settings
+from minidp.interfaces.deepmd.input import is_deepmd_input, translate_input
+
+if TYPE_CHECKING:
+    from minidp.potential import Potential
+
+
+def train(
+    config: ConfigLike, overrides: Iterable[str] = (), *, resume: bool = False, overwrite: bool = False
+) -> Potential:
+    """Train, and return the model with the lowest validation loss.
+
+    `config` is a YAML file, a DeePMD-kit input, a mapping or a `Config`; `overrides` are like
+    "training.steps=100".
+    """
+    (settings, name), notes = read_settings(config), list[str]()
+    if is_deepmd_input(settings):
+        settings, notes = translate_input(settings, name)
+    checked = validate(Config, apply_overrides(settings, overrides), name)
+    from minidp.training.run import run  # late, so that a mistake does not wait for torch
+
+    source = Path(config) if isinstance(config, str | os.PathLike) else None
+    return run(checked, source, notes, resume, overwrite)
