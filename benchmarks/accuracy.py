@@ -20,8 +20,7 @@ from ase.io import read, write
 from common import PEER_ENVIRONMENT, hardware, number, parser_for, print_table, spread
 
 import minidp
-from minidp.config.schema import LabelKeys
-from minidp.data import read_frames
+from minidp.data import read_data
 
 COLUMNS = {
     "energy_mae": "Energy MAE (meV/atom)",
@@ -61,7 +60,7 @@ def run_minidp(options: Any, task: Task, folder: Path, seed: int) -> dict[str, A
 
 def write_for_mace(source: Path, path: Path) -> None:
     frames = []
-    for frame in read_frames([source], LabelKeys()):
+    for frame in read_data(source):
         s = frame.structure
         frames.append(Atoms(s.numbers, s.positions, cell=s.cell, pbc=s.pbc))
         frames[-1].info["REF_energy"], frames[-1].arrays["REF_forces"] = frame.energy, frame.forces

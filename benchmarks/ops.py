@@ -13,10 +13,12 @@ from torch import Tensor
 from minidp import ops
 from minidp.config import load_config
 from minidp.data import read_frames
+from minidp.data.dataset import label_rows
 from minidp.ops.dispatch import resolve_device
 from minidp.ops.segments import BACKENDS, Segments, resolve_backend
 from minidp.training.loss import batch_loss, loss_weights
 from minidp.training.optimizer import Optimizer
+from minidp.training.ranks import Ranks
 from minidp.training.start import starting_point
 
 Work = Callable[[], object]
@@ -158,7 +160,7 @@ def training_step(flags: dict[str, object], device: torch.device) -> Work:
     config = load_config(
         {"data": data, "ops": PLAINEST | flags, "training": {"device": str(device)}}
     )
-    potential, frames = starting_point(config, read_frames(config.data.train, config.data))
+    potential, frames = starting_point(config, read_frames(config.data.train, config.data), device)
     optimizer, weights = (
         Optimizer(potential.network, config.training),
         loss_weights(config.training),
@@ -166,7 +168,8 @@ def training_step(flags: dict[str, object], device: torch.device) -> Work:
 
     def step() -> None:
         batch = frames.batch(range(8), potential)
-        optimizer.step(batch_loss(potential.evaluate(batch.graph, True), batch, weights), 1e-4, 0)
+        output, rows = potential.evaluate(batch.graph, True), label_rows(batch.frames)
+        optimizer.step(batch_loss(output, batch, "length", weights, rows), 1e-4, 0, Ranks(device))
 
     return step
 

@@ -19,8 +19,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import minidp
-from minidp.config.schema import LabelKeys
-from minidp.data import read_frames
+from minidp.data import read_data
 
 STEP = 0.5 * units.fs
 
@@ -76,7 +75,7 @@ def liquid(calculator: minidp.Calculator, inputs: Path, panel: Axes) -> None:
     atoms.calc = calculator
     frames = thermostatted(atoms, 300, 10)
     report_drift(atoms, 1)
-    structures = [frame.structure for frame in read_frames([inputs / "data/water"], LabelKeys())]
+    structures = [frame.structure for frame in read_data(inputs / "data/water")]
     data = [Atoms(s.numbers, s.positions, cell=s.cell) for s in structures]
     edges = np.arange(2, 6.2, 0.06)
     for label, sample in [("the data", data), ("minidp, 300 K", frames[100:])]:

@@ -1,0 +1,1 @@
+"""DeePMD-kit's inputs and checkpoints. Its names stay in this folder."""
