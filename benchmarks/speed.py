@@ -15,7 +15,7 @@ import numpy as np
 from common import PEER_ENVIRONMENT, hardware, number, parser_for, print_table, spread, water
 
 from minidp.graph import Structure
-from minidp.interfaces.deepmd import import_checkpoint
+from minidp import import_deepmd
 from minidp.potential import Potential
 
 HERE = Path(__file__).parent
@@ -196,7 +196,7 @@ def main() -> None:
     print(hardware())
     with tempfile.TemporaryDirectory() as scratch:
         options.scratch, options.model = Path(scratch), Path(scratch, "L6.safetensors")
-        potential = import_checkpoint(options.inputs / "deepmd/water-L6.pt")
+        potential = import_deepmd(options.inputs / "deepmd/water-L6.pt")
         potential.save(options.model)
         engines = ["native", "torch"] + ["deepmd"] * bool(options.peer)
         times = compare(options, engines)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import minidp
 from minidp.cli import main
-from minidp.interfaces.deepmd import import_checkpoint
+from minidp import import_deepmd
 from tests.helpers import ROOT, SHARED, needs_shared
 
 CASES = SHARED / "deepmd"
@@ -30,7 +30,7 @@ def test_same_numbers(tmp_path, kernels, case):
 
 @needs_shared
 def test_training_continues_from_an_imported_model(tmp_path):
-    import_checkpoint(CASES / "water-L6.pt").save(tmp_path / "L6.safetensors")
+    import_deepmd(CASES / "water-L6.pt").save(tmp_path / "L6.safetensors")
     data = ROOT / "data/water/test.extxyz"
     settings = {"steps": 12, "init_from": tmp_path / "L6.safetensors", "validations": 1}
     settings |= {"learning_rate": 2e-3, "batch_size": 1}
@@ -59,7 +59,7 @@ def test_what_we_lack_is_refused_by_name(tmp_path, change, message):
     change(checkpoint["model"]["_extra_state"]["model_params"]["descriptor"])
     torch.save(checkpoint, tmp_path / "other.pt")
     with pytest.raises(minidp.InputError, match=f"other.pt: .*{message}"):
-        import_checkpoint(tmp_path / "other.pt")
+        import_deepmd(tmp_path / "other.pt")
 
 
 def test_a_pickle_is_never_executed(tmp_path):
@@ -68,7 +68,7 @@ def test_a_pickle_is_never_executed(tmp_path):
             return open, (str(tmp_path / "ran"), "w")
 
     torch.save({"model": Payload()}, tmp_path / "bad.pt")
-    for reader in (import_checkpoint, minidp.load):
+    for reader in (import_deepmd, minidp.load):
         with pytest.raises(minidp.InputError, match=r"bad\.pt"):
             reader(tmp_path / "bad.pt")
     assert not (tmp_path / "ran").exists()

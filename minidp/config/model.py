@@ -84,7 +84,7 @@ class _Network(Section):
     fitting_activation: Activation = "silu"
     """The fitting net's activation."""
     fitting_gates: bool = False
-    """Scale each fitting layer after the first by a learnt vector."""
+    """Scale each fitting layer that has a skip connection by a learnt vector."""
     residual_init: PositiveFloat = 0.7
     """The scale of each layer's updates at the start of training."""
     repulsion: bool = True

@@ -11,13 +11,13 @@ from minidp.ops.activation import Activation
 
 
 class FittingLayer(nn.Module):
-    """φ(L(x)) × gate, plus x where the width stays or doubles."""
+    """φ(L(x)); where the width stays or doubles, that × gate + x."""
 
     def __init__(self, inputs: int, outputs: int, gated: bool, phi: Activation) -> None:
         super().__init__()
         self.linear, self.phi = Linear([inputs], outputs), phi
-        self.gate = scale_vector(outputs, 0.1) if gated else None
         self.copies = {inputs: 1, 2 * inputs: 2}.get(outputs, 0)
+        self.gate = scale_vector(outputs, 0.1) if gated and self.copies else None
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.phi(self.linear(x))
@@ -37,8 +37,8 @@ class FittingNet(nn.Module):
         widths = [model.node_dim + model.condition_dim, *model.fitting_dims]
         self.hidden = nn.Sequential(
             *(
-                FittingLayer(inputs, outputs, model.fitting_gates and index > 0, phi)
-                for index, (inputs, outputs) in enumerate(pairwise(widths))
+                FittingLayer(inputs, outputs, model.fitting_gates, phi)
+                for inputs, outputs in pairwise(widths)
             )
         )
         self.output = Linear([widths[-1]], 1)

@@ -62,7 +62,7 @@ class Weights {
         Index width = m.node_dim + m.condition_dim;
         for (Index l = 0; l < m.fitting_dims.rows; ++l) {
             const Index next = static_cast<const Index*>(m.fitting_dims.data)[l];
-            const bool gated = m.fitting_gates && l > 0;
+            const bool gated = m.fitting_gates && (next == width || next == 2 * width);
             fitting.push_back({linear(width, next), gated, gated ? rows(1, next) : Weight{}});
             width = next;
         }

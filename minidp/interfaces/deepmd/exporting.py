@@ -1,0 +1,143 @@
+"""Write a model as a checkpoint that DeePMD-kit loads."""
+
+import io
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from minidp.config import Architecture
+from minidp.errors import InputError
+from minidp.files import PathLike, require_new, write_atomically
+from minidp.graph.neighbors import MAX_NEIGHBORS
+from minidp.interfaces.deepmd.model import FIXED, angle_widths
+from minidp.interfaces.deepmd.weights import FLOWS, their_name
+from minidp.nn.geometry import SIGMA
+from minidp.nn.layer import Layer
+from minidp.potential import Model, Potential, as_potential
+
+DENSEST = 1.2  # atoms/Å³ that a cap leaves room for, where the model has none; diamond has 0.18
+
+
+def _refuse_our_own(model: Architecture, source: str) -> None:
+    ours = [key for key, value in FIXED.items() if getattr(model, key) != value]
+    ours += ["radial_basis"] * (model.radial_basis == "bessel")
+    if not model.smooth_edge_update and model.angle_norm != model.max_angle_edges:
+        ours.append("smooth_edge_update")
+    if ours:
+        features = ", ".join(f"model.{key}: {str(getattr(model, key)).lower()}" for key in ours)
+        raise InputError(
+            f"{source}: DeePMD-kit lacks {features}. To export, train from a DeePMD-kit input, "
+            "or with the model section of configs/dpa3.yaml."
+        )
+
+
+def _cap(given: int | None, radius: float) -> int:
+    return given or min(MAX_NEIGHBORS, math.ceil(DENSEST * 4 / 3 * math.pi * radius**3))
+
+
+def _repflow(model: Architecture) -> dict[str, Any]:
+    edges = _cap(model.max_edges, model.cutoff)
+    angle_edges = _cap(model.max_angle_edges, model.angle_cutoff)
+    dynamic = angle_edges != model.angle_norm
+    flow = {
+        "n_dim": model.node_dim,
+        "e_dim": model.edge_dim,
+        "a_dim": model.angle_dim,
+        "nlayers": model.layers,
+        "axis_neuron": model.axis_dim,
+        "e_rcut": model.cutoff,
+        "e_rcut_smth": model.switch_start,
+        "e_sel": edges,
+        "a_rcut": model.angle_cutoff,
+        "a_rcut_smth": model.angle_switch_start,
+        "a_sel": min(angle_edges, edges),
+        "use_dynamic_sel": dynamic or angle_edges > edges,
+        "sel_reduce_factor": min(angle_edges, edges) / model.angle_norm,
+        "fix_stat_std": SIGMA,
+        "smooth_edge_update": model.smooth_edge_update,
+        "edge_init_use_dist": model.radial_basis == "distance",
+        "use_exp_switch": model.switch == "exponential",
+        "update_residual": model.residual_init,
+        "a_compress_use_split": True,
+    }
+    # Where no compression gives our widths, the angles read everything, with zeros for the rest.
+    for rate in range(1, model.angle_dim // 2 + 1):
+        e_rate = model.angle_edge_dim // (model.angle_dim // (2 * rate))
+        tried = flow | {"a_compress_rate": rate, "a_compress_e_rate": e_rate}
+        fits = angle_widths(tried) == (model.angle_node_dim, model.angle_edge_dim)
+        if fits and model.angle_dim * e_rate % (2 * rate) == 0:
+            return tried
+    return flow | {"a_compress_rate": 0, "a_compress_e_rate": 1}
+
+
+def _params(model: Architecture, flow: dict[str, Any]) -> dict[str, Any]:
+    descriptor: dict[str, Any] = {
+        "type": "dpa3",
+        "repflow": flow,
+        "activation_function": model.activation,
+        "precision": model.precision,
+        "concat_output_tebd": False,
+        "use_tebd_bias": False,
+    }
+    fitting = {
+        "type": "ener",
+        "neuron": model.fitting_dims,
+        "activation_function": model.fitting_activation,
+        "resnet_dt": model.fitting_gates,
+        "precision": model.precision,
+        "numb_fparam": model.frame_parameters,
+        "default_fparam": model.default_frame_parameters,
+        "dim_case_embd": model.head_dim,
+    }
+    if model.charge_spin:  # only then, since older releases do not know these keys
+        default = model.default_charge_spin and list(map(float, model.default_charge_spin))
+        descriptor |= {"add_chg_spin_ebd": True, "default_chg_spin": default}
+    return {"type_map": list(model.elements), "descriptor": descriptor, "fitting_net": fitting}
+
+
+def _weights(potential: Potential, flow: dict[str, Any]) -> dict[str, Tensor]:
+    """By our names, with the scales that DeePMD-kit has no setting for multiplied in."""
+    model, weights = potential.architecture, potential.network.state_dict()
+    weights = {name: weight.cpu().clone() for name, weight in weights.items() if weight.numel()}
+    for part in ("weight", "bias"):
+        weights[f"fitting.output.{part}"] *= model.energy_scale
+    norm = flow["e_sel"] / flow["sel_reduce_factor"] / model.edge_norm
+    widths = angle_widths(flow)
+    for index in range(model.layers):
+        prefix = f"layers.{index}."
+        for name, like in Layer(model, layers_after=2).state_dict().items():
+            weights.setdefault(prefix + name, torch.zeros_like(like, dtype=getattr(torch, model.precision)))
+        weights[f"{prefix}node_message_scale"] *= norm
+        weights[f"{prefix}node_symmetric.weight"] *= norm
+        for name in (f"{prefix}angle_message.weight", f"{prefix}angle_self.weight"):
+            ours = [model.angle_dim, model.angle_node_dim, *[model.angle_edge_dim] * 2]
+            parts = zip(weights[name].split(ours), [model.angle_dim, *widths, widths[1]], strict=True)
+            padded = [torch.nn.functional.pad(w, (0, 0, 0, rows - len(w))) for w, rows in parts]
+            weights[name] = torch.cat(padded)
+    return weights
+
+
+def export_deepmd(model: Model, output: PathLike, *, overwrite: bool = False) -> None:
+    """Write a checkpoint for `dp --pt freeze`, `dp --pt test` and `deepmd.calculator.DP`."""
+    require_new(output, overwrite)
+    if not str(output).endswith(".pt"):
+        raise InputError(f"{output}: DeePMD-kit knows a checkpoint by its name. End it in .pt.")
+    potential = as_potential(model)
+    ours, count = potential.architecture, len(potential.elements)
+    _refuse_our_own(ours, potential.source)
+    flow = _repflow(ours)
+    tensors = {their_name(name, ours): w for name, w in _weights(potential, flow).items()}
+    tensors |= {k.replace(".networks.", "._networks."): w for k, w in tensors.items()}
+    zeros = torch.zeros(count, flow["e_sel"], 4, dtype=getattr(torch, ours.precision))
+    energies = potential.element_energies.cpu().reshape(1, count, 1)
+    tensors |= {f"{FLOWS}.mean": zeros, f"{FLOWS}.stddev": zeros + SIGMA}
+    tensors |= {"out_bias": energies, "out_std": torch.ones_like(energies)}
+    tensors["fitting_net.bias_atom_e"] = torch.zeros_like(energies[0])
+    state: dict[str, Any] = {f"model.Default.atomic_model.{k}": w for k, w in tensors.items()}
+    state["model.Default.min_nbor_dist"] = torch.tensor(-1.0, dtype=torch.float64)
+    state["_extra_state"] = {"model_params": _params(ours, flow), "train_infos": {"lr": 0, "step": 0}}
+    content = io.BytesIO()
+    torch.save({"model": state}, content)
+    write_atomically(output, content.getvalue())
