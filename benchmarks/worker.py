@@ -67,15 +67,14 @@ class Worker:
 
         # The neighbour search counts too, as it does for the peer.
         uncached = patch("minidp.data.dataset.CACHE_BYTES", 0)
-        unfitted = patch("minidp.training.start.fit_element_energies")
         with (
             tempfile.TemporaryDirectory() as out,
             patch.object(Trainer, "step", timed),
             uncached,
-            unfitted,
         ):
             settings = {"init_from": self.model, "optimizer": optimizer, "learning_rate": 1e-3}
             settings |= {"steps": steps, "batch_size": 1, "validations": 1, "device": "cpu"}
+            settings |= {"refit": False, "report": False}
             data = {"train": self.inputs / "data/water/data_0", "valid_fraction": 0.01}
             ops = {"kernels": self.engine}
             minidp.train({"data": data, "training": settings, "ops": ops, "output": out})

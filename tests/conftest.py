@@ -3,7 +3,9 @@ import torch
 from hypothesis import settings
 
 from minidp.ops.native import instruction_sets
-from tests.helpers import has_torch_scatter
+from tests.helpers import DEEPMD, has_lammps, has_torch_scatter
+
+OPTIONAL = {"native": instruction_sets, "scatter": has_torch_scatter, "deepmd": DEEPMD.is_dir, "lammps": has_lammps}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -14,16 +16,20 @@ def pytest_addoption(parser):
         "--require",
         action="append",
         default=[],
-        choices=["native", "scatter"],
+        choices=list(OPTIONAL),
         help="fail, instead of skipping its tests, if this optional part is missing",
     )
 
 
 def pytest_sessionstart(session):
-    present = {"native": instruction_sets, "scatter": has_torch_scatter}
     for part in session.config.getoption("--require"):
-        if not present[part]():
+        if not OPTIONAL[part]():
             pytest.exit(f"--require {part}: it is missing", returncode=1)
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("MINIDP_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
 
 
 @pytest.fixture(params=["torch", "native"])

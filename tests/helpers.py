@@ -1,5 +1,6 @@
 """Small random models, structures and data sets."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from minidp.potential import Potential
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
+DEEPMD = ROOT / ".venv-deepmd/bin"  # from `make deepmd`
 
 
 def has_torch_scatter():
@@ -29,6 +31,12 @@ def has_torch_scatter():
     return True
 
 
+def has_lammps():
+    return find_spec("lammps") is not None
+
+
+needs_deepmd = pytest.mark.skipif(not DEEPMD.is_dir(), reason="DeePMD-kit is absent: make deepmd")
+needs_lammps = pytest.mark.skipif(not has_lammps(), reason="LAMMPS is absent: see docs/lammps.md")
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference data is absent")
 needs_native = pytest.mark.skipif(
     not instruction_sets(), reason="the native kernels were not built"
@@ -48,6 +56,8 @@ DEEPMD_STYLE = {"radial_basis": "distance", "angle_basis": "cosine", "direction"
 DEEPMD_STYLE |= {"switch": "exponential", "switch_start": 3.5, "angle_switch_start": 2.6}
 DEEPMD_STYLE |= {"activation": "silut:0.5", "fitting_gates": True, "repulsion": False}
 DEEPMD_STYLE |= {"pair_embedding": False}
+CONDITIONED = {"charge_spin": True, "default_charge_spin": (0, 1), "head_dim": 3}
+CONDITIONED |= {"frame_parameters": 2, "default_frame_parameters": [0.3, -1.2]}
 
 
 def random_potential(ops=None, seed=0, **changes):
@@ -142,6 +152,11 @@ def labelled(atoms, keep=("energy", "forces", "stress"), shift=0.0):
     return atoms
 
 
+def with_energy(atoms, energy):
+    atoms.calc = SinglePointCalculator(atoms, energy=energy, forces=np.zeros((len(atoms), 3)))
+    return atoms
+
+
 def alloy(seed):
     atoms = bulk("Cu", "fcc", a=3.6 + 0.03 * (seed % 7), cubic=True)
     atoms.symbols[: seed % 3] = "Ni"
@@ -155,6 +170,6 @@ def small_run(folder, frames=None, **training):
     return {
         "data": {"train": str(folder / "train.extxyz"), "valid_fraction": 0.2},
         "model": dict(SMALL),
-        "training": {"steps": 6, "batch_size": 2, "validations": 2, "device": "cpu"} | training,
+        "training": {"steps": 6, "batch_size": 2, "validations": 2, "device": "cpu", "report": False} | training,
         "output": str(folder / "run"),
     }

@@ -19,13 +19,13 @@ def config(tmp_path, monkeypatch):
 
 
 def test_train_then_test(config, capsys):
-    assert main(["train", config, "training.steps=4", "--overwrite", "ops.layout=padded"]) == 0
+    assert main(["train", config, "training.report=true", "--overwrite", "ops.layout=padded"]) == 0
     log = capsys.readouterr().err
     assert "labels from energy, forces, stress" in log and "layout=padded" in log
     assert "meV/Å" in log and "\x1b" not in log
     assert sorted(os.listdir("run")) == [
         *("checkpoint.safetensors", "config.yaml", "last.safetensors", "learning_curve.csv"),
-        *("model.safetensors", "train.log"),
+        *("model.safetensors", "report.html", "train.log"),
     ]
 
     assert main(["test", "run/model.safetensors", "train.extxyz", "--json"]) == 0

@@ -58,6 +58,9 @@ def test_however_it_was_saved(tmp_path, saved):
         ("- 1", "not a config"),
         ("a: " + "[" * 5000, "20 levels deep"),
         ("a: &a [1]\nb: [" + "*a," * 200 + "]", "100 aliases"),
+        ("a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(10)), "200,000 values"),
+        ("a: &a [*a]", "20 levels deep"),
+        ("data: {train: a, energy_unit: MeV}", "'MeV' is no unit"),
         ("#" * 2_000_000, "1 MB limit"),
     ],
     ids=lambda value: value[-30:],
@@ -70,7 +73,7 @@ def test_mistakes_are_named(tmp_path, text, message):
 def test_overrides(tmp_path):
     config = parse(tmp_path, TEXT, "training.minutes=2", "ops.layout=padded", "data.valid=[b, c]")
     assert (config.training.minutes, config.training.steps) == (2, None)
-    assert (config.ops.layout, config.data.valid) == ("padded", ["b", "c"])
+    assert (config.ops.layout, [s.path for s in config.data.valid]) == ("padded", ["b", "c"])
     for override in ("training.steps", "data.train.x=1", "ops.layuot=flat"):
         with pytest.raises(InputError):
             parse(tmp_path, TEXT, override)

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from minidp import InputError
-from minidp.config.schema import LabelKeys
-from minidp.data import Sampler, read_frames, split
+from minidp.config import TrainingConfig
+from minidp.data import Sampler, read_data, split
 from tests.helpers import alloy, labelled, methanol
 
 STRESS = 'stress="0.01 0 0 0 0.02 0 0 0 0.03"'
@@ -27,7 +27,7 @@ H 0 1 1 0.7 0.8 0.925
 
 def read(folder, content, name="a.xyz", **keys):
     (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_frames([folder / name], LabelKeys(**keys))
+    return read_data([folder / name], **keys)
 
 
 def assert_clean(frames):
@@ -78,17 +78,20 @@ def test_other_encodings(tmp_path):
         (FRAME[:-22], "cut off"),
         (FRAME[:-2], "cut off"),
         ("three" + FRAME[1:], "expected a number of atoms"),
-        ("99999999" + FRAME[1:], "from 1 to 10,000,000"),
+        ("99999999" + FRAME[1:], "from 1 to 1,000,000"),
         (FRAME.replace("0.600", "0.600 1"), "atom 1 has 8 columns"),
         (FRAME.replace("0.600", "0,600"), "0,600"),
         (FRAME.replace("H 1", "Qq 1"), "Qq"),
         (FRAME.replace("-1.5", "-1,5"), "'energy' should be 1 number"),
         (FRAME.replace("-1.5", "low"), "'energy' should be 1 number"),
         (FRAME.replace(" 0.03", ""), "'stress' should be 6 or 9"),
+        (FRAME.replace("energy=", "energy=2 energy="), "'energy' is there twice"),
+        (FRAME.replace("energy=", 'pbc="T maybe T" energy='), "pbc is"),
+        (FRAME.replace("energy=", "config_weight=-1 energy="), "weight 'config_weight' is -1"),
         (FRAME.replace("energy=", "REF_energy=1 energy="), "'REF_energy' and 'energy'.*energy_key"),
         (FRAME.replace("energy=", 'virial="1 1 1 0 0 0" energy='), "'virial' and 'stress'"),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_damage_names_the_frame(tmp_path, second, message):
     with pytest.raises(InputError, match=f"a.xyz, frame 1: .*{message}"):
@@ -121,7 +124,7 @@ def test_what_ase_wrote_with_fixed_atoms(tmp_path):
     expected = dict(atoms.calc.results)
     atoms.set_constraint(FixAtoms([0]))
     write(tmp_path / "a.extxyz", atoms)
-    (frame,) = read_frames([tmp_path], LabelKeys())
+    (frame,) = read_data([tmp_path])
     assert_allclose(frame.forces, expected["forces"], atol=1e-8)
     assert_allclose(frame.stress, expected["stress"], atol=1e-12)
 
@@ -145,7 +148,7 @@ def test_deepmd_systems(tmp_path):
     write_system(tmp_path / "deep/a", frames[:2])
     write_system(tmp_path / "deep/b", frames[2:], "Cu O Ni")
     for pattern in ("", "deep/*"):
-        found = read_frames([tmp_path / pattern, tmp_path / "deep/b"], LabelKeys())
+        found = read_data([tmp_path / pattern, tmp_path / "deep/b"])
         for frame, atoms in zip(found, frames, strict=True):
             assert_array_equal(frame.structure.numbers, atoms.numbers)
             assert frame.energy == pytest.approx(atoms.get_potential_energy())
@@ -157,7 +160,7 @@ def test_mixed_types_and_nopbc(tmp_path):
     write_system(tmp_path / "a", [labelled(alloy(0))])
     np.save(tmp_path / "a/set.000/real_atom_types.npy", [[0, -1, 1, 0]])
     (tmp_path / "a/nopbc").touch()
-    (frame,) = read_frames([tmp_path], LabelKeys())
+    (frame,) = read_data([tmp_path])
     assert frame.structure.numbers.tolist() == [28, 29, 28] and not frame.structure.pbc.any()
     assert_allclose(frame.forces, labelled(alloy(0)).get_forces()[[0, 2, 3]], atol=1e-6)
 
@@ -177,13 +180,13 @@ def test_damaged_deepmd_systems(tmp_path, name, content, message):
     write_system(tmp_path / "a", [labelled(alloy(0))])
     (tmp_path / "a" / name).write_text(content) if content else (tmp_path / "a" / name).unlink()
     with pytest.raises(InputError, match=message):
-        read_frames([tmp_path], LabelKeys())
+        read_data([tmp_path])
 
 
 def test_missing_and_empty_sources(tmp_path):
     for path, message in [(tmp_path / "none.xyz", "no such file"), (tmp_path, "holds no .xyz")]:
         with pytest.raises(InputError, match=message):
-            read_frames([path], LabelKeys())
+            read_data([path])
     with pytest.raises(InputError, match="holds no frames"):
         read(tmp_path, "\n")
 
@@ -191,13 +194,19 @@ def test_missing_and_empty_sources(tmp_path):
 @pytest.mark.parametrize("seed", range(5))
 def test_the_split_keeps_rare_elements_in_training(tmp_path, seed):
     write(tmp_path / "a.xyz", [alloy(0)] * 8 + [methanol(), Atoms("Cu")])
-    train, valid = split(read_frames([tmp_path], LabelKeys()), 0.6, seed)
+    train, valid = split(read_data([tmp_path]), 0.6, seed)
     assert sorted(map(len, train)) == [1, 4, 4, 6] and len(valid) == 6
 
 
 @given(st.lists(st.sampled_from([8, 8, 8, 60, 500]), min_size=1, max_size=60), st.integers(0, 9))
 def test_batches_cover_each_frame_once_within_the_budget(sizes, epoch):
-    batches = Sampler(sizes, 0, None, 64).batches(epoch)
+    def epoch_of(**settings):
+        sampler = Sampler(np.array(sizes), TrainingConfig(**settings))
+        return [sampler.batch(epoch, number) for number in range(sampler.count(epoch))]
+
+    batches = epoch_of(batch_atoms=64)
     assert sorted(index for batch in batches for index in batch) == list(range(len(sizes)))
     assert all(len(batch) == 1 or sum(sizes[i] for i in batch) <= 64 for batch in batches)
-    assert {len(batch) for batch in Sampler(sizes, 0, 4, 64).batches(epoch)[:-1]} <= {4}
+    assert {len(batch) for batch in epoch_of(batch_size=4)[:-1]} <= {4}
+    for batch in epoch_of(batch_min_atoms=32)[:-1]:
+        assert sum(sizes[i] for i in batch[:-1]) < 32 <= sum(sizes[i] for i in batch)

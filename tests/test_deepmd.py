@@ -15,10 +15,11 @@ CASES = SHARED / "deepmd"
 
 
 @needs_shared
-@pytest.mark.parametrize("case", ["dynamic", "fixed-sel", "defaults"])
+@pytest.mark.parametrize("case", ["dynamic", "fixed-sel", "defaults", "conditioned", "multitask.bulk", "multitask.molecules"])
 def test_same_numbers(tmp_path, kernels, case):
     path = tmp_path / "model.safetensors"
-    assert main(["import", str(CASES / f"{case}.pt"), "-o", str(path)]) == 0
+    name, *head = case.split(".")
+    assert main(["import", str(CASES / f"{name}.pt"), "-o", str(path), *(f"--head={h}" for h in head)]) == 0
     for atoms in read(CASES / f"{case}.extxyz", ":"):
         atoms.calc = minidp.Calculator(path, dtype="float64", ops={"kernels": kernels})
         assert atoms.get_potential_energy() == pytest.approx(atoms.info["ref_energy"], abs=1e-9)
@@ -59,6 +60,22 @@ def test_what_we_lack_is_refused_by_name(tmp_path, change, message):
     change(checkpoint["model"]["_extra_state"]["model_params"]["descriptor"])
     torch.save(checkpoint, tmp_path / "other.pt")
     with pytest.raises(minidp.InputError, match=f"other.pt: .*{message}"):
+        import_deepmd(tmp_path / "other.pt")
+
+
+@needs_shared
+@pytest.mark.parametrize("head", [None, "liquids"])
+def test_the_heads_are_listed(head):
+    with pytest.raises(minidp.InputError, match="--head from: bulk, molecules"):
+        import_deepmd(CASES / "multitask.pt", head=head)
+
+
+@needs_shared
+def test_a_weight_that_we_would_pass_over_is_refused(tmp_path):
+    checkpoint = torch.load(CASES / "dynamic.pt", weights_only=True)
+    checkpoint["model"]["model.Default.atomic_model.descriptor.novelty"] = torch.ones(3)
+    torch.save(checkpoint, tmp_path / "other.pt")
+    with pytest.raises(minidp.InputError, match=r"no place for descriptor\.novelty"):
         import_deepmd(tmp_path / "other.pt")
 
 

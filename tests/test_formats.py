@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose
 import minidp
 from minidp.storage import VERSIONS
 from minidp.training.loop import Trainer
-from tests.helpers import DEEPMD_STYLE, alloy, collision, random_potential, small_run
+from tests.helpers import CONDITIONED, DEEPMD_STYLE, alloy, collision, random_potential, small_run
 
 FORMATS = Path(__file__).parent / "formats"
 FOLDERS = sorted(FORMATS.glob("v*"))
@@ -46,7 +46,7 @@ def test_the_current_version_has_samples():
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 class TestStoredFiles:
-    @pytest.mark.parametrize("name", ["default", "deepmd"])
+    @pytest.mark.parametrize("name", ["default", "deepmd", "conditioned"])
     def test_model(self, folder, name, kernels):
         potential = minidp.load(
             folder / f"{name}.safetensors", dtype="float64", ops={"kernels": kernels}
@@ -97,8 +97,8 @@ def write_samples():
     folder = FORMATS / f"v{max(VERSIONS.values())}"
     folder.mkdir(parents=True)
     expected = {}
-    for name, style in [("default", {}), ("deepmd", DEEPMD_STYLE | {"max_edges": 14})]:
-        random_potential(precision="float32", **style).save(folder / f"{name}.safetensors")
+    for name, style in [("default", {}), ("deepmd", DEEPMD_STYLE | {"max_edges": 14}), ("conditioned", CONDITIONED)]:
+        random_potential(precision="float32", node_dim=5, fitting_dims=[5, 10], **style).save(folder / f"{name}.safetensors")
         potential = minidp.load(folder / f"{name}.safetensors", dtype="float64")
         expected[name] = predictions(potential, collision())
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import minidp
 from minidp.ops.native import instruction_sets
 from tests.helpers import (
+    CONDITIONED,
     DEEPMD_STYLE,
     assert_same,
     collision,
@@ -29,6 +30,8 @@ MODELS = {
     "deepmd": DEEPMD_STYLE,
     "deepmd defaults": {"radial_basis": "inverse", "smooth_edge_update": False, "max_edges": 12},
     "tanh": {"activation": "tanh", "fitting_activation": "silut", "max_angle_edges": 4},
+    "conditioned": CONDITIONED,
+    "gates where widths allow": {"fitting_gates": True, "fitting_dims": [11, 5, 10, 10]},
     "one layer": {"layers": 1, "fitting_dims": []},
     "two layers": {"layers": 2, "fitting_dims": [3]},
     "wide": {"node_dim": 83, "edge_dim": 67, "angle_dim": 35, "angle_edge_dim": 33, "layers": 4},
@@ -48,6 +51,7 @@ def assert_twins(structures, labels=("forces",), **model):
     )
     ours |= loss_gradients(native, structures, labels)
     theirs |= loss_gradients(twin, structures, labels)
+    theirs.pop("descriptors")
     for name, expected in theirs.items():
         limit = tolerance * max(float(expected.abs().max()), 1e-2)
         torch.testing.assert_close(

@@ -78,7 +78,7 @@ def test_a_full_disk_keeps_the_previous_checkpoint(tmp_path, monkeypatch, kernel
     config["ops"] = {"kernels": kernels, "sparse_gradients": sparse}
 
     def full(descriptor):
-        if (tmp_path / "run/.checkpoint.safetensors.partial").exists():
+        if any(tmp_path.glob("run/.checkpoint.safetensors.*")):
             os.ftruncate(descriptor, 100)
             raise OSError(errno.ENOSPC, "No space left on device")
 

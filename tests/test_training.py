@@ -12,9 +12,10 @@ from ase.io import read, write
 import minidp
 from minidp import InputError
 from minidp.config import TrainingConfig
-from minidp.config.schema import LabelKeys
-from minidp.data import Dataset, read_frames
+from minidp.data import Dataset, read_data
+from minidp.data.dataset import label_rows
 from minidp.potential import Potential
+from minidp.training.ranks import Ranks
 from minidp.training.loss import batch_loss
 from minidp.training.muon import orthogonalize
 from minidp.training.optimizer import Optimizer
@@ -30,6 +31,7 @@ from tests.helpers import (
     needs_shared,
     random_potential,
     small_run,
+    with_energy,
 )
 
 
@@ -95,12 +97,12 @@ def test_loss_masks_absent_labels_and_survives_zero_error(tmp_path, kernels):
     for atoms, key in zip(frames, ["stress", "energy", "forces"], strict=True):
         atoms.calc = SinglePointCalculator(atoms, **{key: getattr(potential.predict(atoms), key)})
     write(tmp_path / "a.xyz", frames)
-    batch = Dataset(read_frames([tmp_path], LabelKeys()), potential.architecture).batch(
+    batch = Dataset(read_data([tmp_path]), potential.reach).batch(
         [0, 1, 2], potential
     )
     output = potential.evaluate(batch.graph, training=True)
     batch.labels["forces"].values.copy_(output.forces.detach()[8:])
-    loss = batch_loss(output, batch, {"energy": 1, "forces": 1, "stress": 1})
+    loss = batch_loss(output, batch, "length", dict.fromkeys(batch.labels, 1), label_rows(batch.frames))
     assert loss < 1e-3
     assert all(
         g.isfinite().all() for g in torch.autograd.grad(loss, potential.network.parameters())
@@ -119,11 +121,6 @@ def test_a_wanted_label_in_no_frame(tmp_path):
     assert curve(tmp_path)[-1]["forces_rmse"] == ""
 
 
-def with_energy(atoms, energy):
-    atoms.calc = SinglePointCalculator(atoms, energy=energy, forces=np.zeros((len(atoms), 3)))
-    return atoms
-
-
 def test_element_energies(tmp_path):
     truth = {"Cu": -3000.0, "Ni": -250.0, "H": -13.0}
     frames = [alloy(seed) for seed in range(9)] + [Atoms("H")]
@@ -139,26 +136,6 @@ def test_element_energies(tmp_path):
     assert minidp.train(config, overwrite=True).element_energies.tolist() == pytest.approx(
         [-100] * 3
     )
-
-
-def test_init_from(tmp_path):
-    parent = random_potential(elements=["H", "Ni", "Cu"])
-    parent.save(tmp_path / "parent.safetensors")
-    frames = [
-        with_energy(a, parent.predict(a).energy + 100 * a.symbols.count("Ni"))
-        for a in map(alloy, range(6))
-    ]
-    config = small_run(tmp_path, frames, steps=0, init_from=tmp_path / "parent.safetensors")
-    child = minidp.train(config)
-    assert (child.element_energies - parent.element_energies).tolist() == pytest.approx(
-        [0, 100, 0], abs=1e-5
-    )
-    assert_same(
-        child.predict(Atoms("H2", [(0, 0, 0), (1, 0, 0)])),
-        parent.predict(Atoms("H2", [(0, 0, 0), (1, 0, 0)])),
-    )
-    with pytest.raises(InputError, match=r"model.layers is 5, but .* has 3"):
-        minidp.train(config, ["model.layers=5"], overwrite=True)
 
 
 def test_contact_distances_lie_below_the_data(tmp_path):
@@ -216,7 +193,7 @@ def test_mixed_sizes_are_batched_by_atoms_in_validation_too(tmp_path, monkeypatc
 def test_a_full_neighbour_cache_changes_nothing(tmp_path, monkeypatch):
     cached = minidp.train(small_run(tmp_path))
     monkeypatch.setattr("minidp.data.dataset.CACHE_BYTES", 5000)
-    data = Dataset(read_frames([tmp_path / "train.extxyz"], LabelKeys()), cached.architecture)
+    data = Dataset(read_data([tmp_path / "train.extxyz"]), cached.reach)
     list(data.in_order(cached))
     assert 0 < sum(n.nbytes for n in data._cache.values()) <= 5000
     assert_same(
@@ -234,7 +211,7 @@ def test_adamw_clipping_and_averaging_match_torch():
     average = None
     for step in range(4):
         losses = [sum((w * (step + 1)).sin().sum() for w in n.parameters()) for n in (ours, theirs)]
-        assert optimizer.step(losses[0], 0.01, step)
+        assert optimizer.step(losses[0], 0.01, step, Ranks(torch.device("cpu")))
         reference.zero_grad()
         losses[1].backward()
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 1)
