@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from common import PEER_ENVIRONMENT, hardware, number, parser_for, print_table, spread, water
 
-from minidp.graph import Structure
 from minidp import import_deepmd
+from minidp.graph import Structure
 from minidp.potential import Potential
 
 HERE = Path(__file__).parent

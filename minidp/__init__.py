@@ -19,7 +19,22 @@ if TYPE_CHECKING:
     from minidp.workflows.train import train
 
 __version__ = "0.1.0"
-__all__ = ["Calculator", "Config", "InputError", "Lammps", "Potential", "Prediction", "export_deepmd", "import_deepmd", "inspect", "load", "predict", "select", "test", "train"]
+__all__ = [
+    "Calculator",
+    "Config",
+    "InputError",
+    "Lammps",
+    "Potential",
+    "Prediction",
+    "export_deepmd",
+    "import_deepmd",
+    "inspect",
+    "load",
+    "predict",
+    "select",
+    "test",
+    "train",
+]
 
 # Imported on first use, so that `minidp --help` does not wait for torch.
 _HOMES = {

@@ -93,14 +93,22 @@ class Potential:
     @overload
     def predict(self, structures: Atoms, *, descriptors: bool = False) -> Prediction: ...
     @overload
-    def predict(self, structures: Iterable[Atoms], *, descriptors: bool = False) -> list[Prediction]: ...
-    def predict(self, structures: Atoms | Iterable[Atoms], *, descriptors: bool = False) -> Prediction | list[Prediction]:
+    def predict(
+        self, structures: Iterable[Atoms], *, descriptors: bool = False
+    ) -> list[Prediction]: ...
+    def predict(
+        self, structures: Atoms | Iterable[Atoms], *, descriptors: bool = False
+    ) -> Prediction | list[Prediction]:
         """Results for each structure, in order, computed in batches."""
         if isinstance(structures, Atoms):
             return self.predict([structures], descriptors=descriptors)[0]
         named = [Structure.from_atoms(a, f"structure {i}") for i, a in enumerate(structures)]
         batches = group_by_atoms(map(len, named), PREDICT_ATOMS)
-        return [result for batch in batches for result in self.predict_batch(named[batch], True, descriptors)]
+        return [
+            result
+            for batch in batches
+            for result in self.predict_batch(named[batch], True, descriptors)
+        ]
 
     def save(self, path: PathLike) -> None:
         """Write one safetensors file, which loads with any `ops` on any device."""
@@ -130,7 +138,13 @@ class Potential:
         with torch.inference_mode(False):
             return with_conditions(Graph.join(types, neighbors), structures, self.network)
 
-    def evaluate(self, graph: Graph, training: bool = False, atom_stress: bool = False, descriptors: bool = False) -> Output:
+    def evaluate(
+        self,
+        graph: Graph,
+        training: bool = False,
+        atom_stress: bool = False,
+        descriptors: bool = False,
+    ) -> Output:
         """With `training`, the results can be differentiated by the weights."""
         with torch.inference_mode(False), torch.set_grad_enabled(training):
             ops, scale = self.ops, self.architecture.energy_scale
@@ -144,7 +158,12 @@ class Potential:
             features = torch.empty_like(nodes) if descriptors else None
             contacts = self.network.repulsion and self.network.repulsion.contacts(graph)
             learnt, gradient = ops.energies_and_gradient(
-                self.network, nodes, contacts.graph if contacts else graph, edges, training, features
+                self.network,
+                nodes,
+                contacts.graph if contacts else graph,
+                edges,
+                training,
+                features,
             )
             learnt, gradient = scale * learnt, scale * gradient
             if contacts:
@@ -168,7 +187,13 @@ class Potential:
             energy = atoms.sum(learnt) + reference
             return Output(energy, energies, forces, strain, atom_strain, features)
 
-    def predict_batch(self, structures: Sequence[Structure], atom_stress: bool = False, descriptors: bool = False, neighbors: Sequence[Neighbors] | None = None) -> list[Prediction]:
+    def predict_batch(
+        self,
+        structures: Sequence[Structure],
+        atom_stress: bool = False,
+        descriptors: bool = False,
+        neighbors: Sequence[Neighbors] | None = None,
+    ) -> list[Prediction]:
         output = self.evaluate(self.graph(structures, neighbors), False, atom_stress, descriptors)
         parts = output.energy, output.energies, output.forces, output.strain_gradient
         energy, energies, forces, strain = (part.cpu().numpy() for part in parts)
@@ -187,7 +212,9 @@ class Potential:
                 stresses = voigt(atom_strain[own].cpu().numpy()) / volume
             features = None if output.descriptors is None else output.descriptors[own].cpu().numpy()
             results.append(
-                Prediction(float(energy[index]), forces[own], stress, energies[own], stresses, features)
+                Prediction(
+                    float(energy[index]), forces[own], stress, energies[own], stresses, features
+                )
             )
         return results
 

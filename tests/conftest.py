@@ -5,7 +5,12 @@ from hypothesis import settings
 from minidp.ops.native import instruction_sets
 from tests.helpers import DEEPMD, has_lammps, has_torch_scatter
 
-OPTIONAL = {"native": instruction_sets, "scatter": has_torch_scatter, "deepmd": DEEPMD.is_dir, "lammps": has_lammps}
+OPTIONAL = {
+    "native": instruction_sets,
+    "scatter": has_torch_scatter,
+    "deepmd": DEEPMD.is_dir,
+    "lammps": has_lammps,
+}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

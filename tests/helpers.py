@@ -170,6 +170,13 @@ def small_run(folder, frames=None, **training):
     return {
         "data": {"train": str(folder / "train.extxyz"), "valid_fraction": 0.2},
         "model": dict(SMALL),
-        "training": {"steps": 6, "batch_size": 2, "validations": 2, "device": "cpu", "report": False} | training,
+        "training": {
+            "steps": 6,
+            "batch_size": 2,
+            "validations": 2,
+            "device": "cpu",
+            "report": False,
+        }
+        | training,
         "output": str(folder / "run"),
     }

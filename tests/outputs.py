@@ -86,7 +86,10 @@ def espresso_output(frames):
 
     first = frames[0]
     axes = (f"   a({i + 1}) = ( {rows([row / Bohr])} )" for i, row in enumerate(first.cell))
-    sites = (f"   {a.index + 1}  {a.symbol}  tau( {a.index + 1}) = ( {rows([a.position / Bohr])} )" for a in first)
+    sites = (
+        f"   {a.index + 1}  {a.symbol}  tau( {a.index + 1}) = ( {rows([a.position / Bohr])} )"
+        for a in first
+    )
     start = [
         "\n     Program PWSCF v.7.2 starts",
         "     number of atoms/cell      =            4",

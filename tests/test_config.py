@@ -58,7 +58,11 @@ def test_however_it_was_saved(tmp_path, saved):
         ("- 1", "not a config"),
         ("a: " + "[" * 5000, "20 levels deep"),
         ("a: &a [1]\nb: [" + "*a," * 200 + "]", "100 aliases"),
-        ("a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(10)), "200,000 values"),
+        (
+            "a0: &a0 [1]\n"
+            + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(10)),
+            "200,000 values",
+        ),
         ("a: &a [*a]", "20 levels deep"),
         ("data: {train: a, energy_unit: MeV}", "'MeV' is no unit"),
         ("#" * 2_000_000, "1 MB limit"),

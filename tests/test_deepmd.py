@@ -7,19 +7,25 @@ from ase.stress import full_3x3_to_voigt_6_stress
 from numpy.testing import assert_allclose
 
 import minidp
-from minidp.cli import main
 from minidp import import_deepmd
-from tests.helpers import ROOT, SHARED, needs_shared
+from minidp.cli import main
+from tests.helpers import ROOT, SHARED, needs_shared, random_potential
 
 CASES = SHARED / "deepmd"
 
 
 @needs_shared
-@pytest.mark.parametrize("case", ["dynamic", "fixed-sel", "defaults", "conditioned", "multitask.bulk", "multitask.molecules"])
+@pytest.mark.parametrize(
+    "case",
+    ["dynamic", "fixed-sel", "defaults", "conditioned", "multitask.bulk", "multitask.molecules"],
+)
 def test_same_numbers(tmp_path, kernels, case):
     path = tmp_path / "model.safetensors"
     name, *head = case.split(".")
-    assert main(["import", str(CASES / f"{name}.pt"), "-o", str(path), *(f"--head={h}" for h in head)]) == 0
+    assert (
+        main(["import", str(CASES / f"{name}.pt"), "-o", str(path), *(f"--head={h}" for h in head)])
+        == 0
+    )
     for atoms in read(CASES / f"{case}.extxyz", ":"):
         atoms.calc = minidp.Calculator(path, dtype="float64", ops={"kernels": kernels})
         assert atoms.get_potential_energy() == pytest.approx(atoms.info["ref_energy"], abs=1e-9)
@@ -89,3 +95,10 @@ def test_a_pickle_is_never_executed(tmp_path):
         with pytest.raises(minidp.InputError, match=r"bad\.pt"):
             reader(tmp_path / "bad.pt")
     assert not (tmp_path / "ran").exists()
+
+
+def test_export_names_what_deepmd_lacks(tmp_path):
+    features = "pair_embedding.*angle_basis.*direction.*repulsion.*radial_basis"
+    with pytest.raises(minidp.InputError, match=features):
+        minidp.export_deepmd(random_potential(), tmp_path / "m.pt")
+    assert not list(tmp_path.iterdir())

@@ -6,7 +6,15 @@ from ase.io import write
 
 import minidp
 from minidp import InputError
-from tests.helpers import alloy, assert_same, collision, labelled, random_potential, small_run, with_energy
+from tests.helpers import (
+    alloy,
+    assert_same,
+    collision,
+    labelled,
+    random_potential,
+    small_run,
+    with_energy,
+)
 
 
 @pytest.fixture
@@ -22,9 +30,14 @@ def oxide(seed):
 
 
 def test_a_shift_is_absorbed_before_the_first_step_and_only_once(tmp_path, parent):
-    frames = [with_energy(a, parent.predict(a).energy + 100 * a.symbols.count("O")) for a in map(oxide, range(6))]
+    frames = [
+        with_energy(a, parent.predict(a).energy + 100 * a.symbols.count("O"))
+        for a in map(oxide, range(6))
+    ]
     child = minidp.train(small_run(tmp_path, frames, steps=0, init_from=parent.source))
-    again = small_run(tmp_path, frames, steps=0, init_from=child.source) | {"output": tmp_path / "again"}
+    again = small_run(tmp_path, frames, steps=0, init_from=child.source) | {
+        "output": tmp_path / "again"
+    }
     for model in (child, minidp.train(again)):
         shifts = model.element_energies - parent.element_energies
         assert shifts.tolist() == pytest.approx([0, 100, 0, 0], abs=1e-5)
@@ -46,7 +59,9 @@ def test_a_new_element_leaves_the_known_ones_as_they_were(tmp_path, parent):
     frames = [alloy(seed) for seed in range(6)]
     for atoms in frames:
         atoms.symbols[3] = "Au"
-    config = small_run(tmp_path, [labelled(a, shift=-500) for a in frames], init_from=parent.source, refit=False)
+    config = small_run(
+        tmp_path, [labelled(a, shift=-500) for a in frames], init_from=parent.source, refit=False
+    )
     child = minidp.train(config, ["training.steps=0"])
     assert child.elements == [*parent.elements, "Au"]
     assert_same(child.predict(collision()), parent.predict(collision()), 0)
@@ -71,7 +86,9 @@ def test_fine_tuning_beats_training_from_scratch_on_20_frames(tmp_path):
         atoms.calc.results = {key: 1.2 * np.array(x) for key, x in atoms.calc.results.items()}
         return atoms
 
-    many = small_run(tmp_path, [labelled(alloy(seed)) for seed in range(100)], steps=400, validations=1)
+    many = small_run(
+        tmp_path, [labelled(alloy(seed)) for seed in range(100)], steps=400, validations=1
+    )
     parent = minidp.train(many | {"output": tmp_path / "parent"})
     write(tmp_path / "test.xyz", [stiffer(seed) for seed in range(300, 320)])
     few = small_run(tmp_path, [stiffer(seed) for seed in range(200, 220)], steps=100, validations=1)

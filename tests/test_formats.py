@@ -97,8 +97,14 @@ def write_samples():
     folder = FORMATS / f"v{max(VERSIONS.values())}"
     folder.mkdir(parents=True)
     expected = {}
-    for name, style in [("default", {}), ("deepmd", DEEPMD_STYLE | {"max_edges": 14}), ("conditioned", CONDITIONED)]:
-        random_potential(precision="float32", node_dim=5, fitting_dims=[5, 10], **style).save(folder / f"{name}.safetensors")
+    for name, style in [
+        ("default", {}),
+        ("deepmd", DEEPMD_STYLE | {"max_edges": 14}),
+        ("conditioned", CONDITIONED),
+    ]:
+        random_potential(precision="float32", node_dim=5, fitting_dims=[5, 10], **style).save(
+            folder / f"{name}.safetensors"
+        )
         potential = minidp.load(folder / f"{name}.safetensors", dtype="float64")
         expected[name] = predictions(potential, collision())
 

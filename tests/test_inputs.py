@@ -6,7 +6,16 @@ from ase import Atoms
 
 import minidp
 from minidp import InputError
-from tests.helpers import CONDITIONED, alloy, assert_same, crystal, labelled, random_potential, small_run, with_energy
+from tests.helpers import (
+    CONDITIONED,
+    alloy,
+    assert_same,
+    crystal,
+    labelled,
+    random_potential,
+    small_run,
+    with_energy,
+)
 
 LONE = {"Cu": 3.51, "Ni": 4.44}
 
@@ -34,7 +43,9 @@ def test_a_lone_atom_that_is_missing_or_in_doubt(tmp_path):
 
 
 def test_an_element_in_one_frame_of_a_thousand(tmp_path):
-    frames = [with_energy(Atoms("H2", [(0, 0, 0), (0.7 + i / 1e4, 0, 0)]), -30.0) for i in range(1000)]
+    frames = [
+        with_energy(Atoms("H2", [(0, 0, 0), (0.7 + i / 1e4, 0, 0)]), -30.0) for i in range(1000)
+    ]
     frames[873] = with_energy(Atoms("HF", [(0, 0, 0), (0.9, 0, 0)]), -2715.0)
     potential = minidp.train(small_run(tmp_path, frames, steps=0))
     assert potential.element_energies.tolist() == pytest.approx([-15, -2700])
@@ -56,7 +67,11 @@ def test_the_model_learns_from_an_input(tmp_path, key):
     with pytest.warns(UserWarning, match=key):
         minidp.train(config, ["training.steps=0"])
 
-    config["model"] |= {"frame_parameters": 1} if key == "fparam" else {"charge_spin": True, "default_charge_spin": [0, 0]}
+    config["model"] |= (
+        {"frame_parameters": 1}
+        if key == "fparam"
+        else {"charge_spin": True, "default_charge_spin": [0, 0]}
+    )
     atoms = dimer(1.4, **{key: 0})
     atoms.calc = minidp.Calculator(minidp.train(config, overwrite=True))
     assert atoms.get_forces()[0, 0] == pytest.approx(0.4, abs=0.15)
@@ -68,8 +83,13 @@ def test_the_model_learns_from_an_input(tmp_path, key):
 
 
 def test_each_frame_of_a_batch_has_its_own_inputs(kernels):
-    potential, frames = random_potential({"kernels": kernels}, **CONDITIONED), [crystal() for _ in range(4)]
-    for atoms, info in zip(frames, [{}, {"Charge": -2}, {"spin": 3}, {"fparam": [1, 2]}], strict=True):
+    potential, frames = (
+        random_potential({"kernels": kernels}, **CONDITIONED),
+        [crystal() for _ in range(4)],
+    )
+    for atoms, info in zip(
+        frames, [{}, {"Charge": -2}, {"spin": 3}, {"fparam": [1, 2]}], strict=True
+    ):
         atoms.info = info
     results = potential.predict(frames)
     assert len({round(result.energy, 6) for result in results}) == 4

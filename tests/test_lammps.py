@@ -26,7 +26,14 @@ thermo_style custom step pe pxx pyy pzz pyz pxz pxy vol enthalpy
 
 
 def start(folder, atoms, elements=ELEMENTS):
-    write(folder / "atoms.data", atoms, "lammps-data", specorder=elements, masses=True, force_skew=True)
+    write(
+        folder / "atoms.data",
+        atoms,
+        "lammps-data",
+        specorder=elements,
+        masses=True,
+        force_skew=True,
+    )
     return START.format(folder=folder, boundary=" ".join("p" if p else "f" for p in atoms.pbc))
 
 
@@ -53,7 +60,9 @@ def test_forces_energy_and_pressure(tmp_path, pbc):
     lammps.commands(start(tmp_path, atoms) + "run 0")
     assert lammps.instance.get_thermo("pe") == pytest.approx(atoms.get_potential_energy(), abs=1e-8)
     assert_allclose(gathered(lammps, "f"), atoms.get_forces(), atol=1e-8)
-    pressure = [lammps.instance.get_thermo(f"p{axes}") for axes in ("xx", "yy", "zz", "yz", "xz", "xy")]
+    pressure = [
+        lammps.instance.get_thermo(f"p{axes}") for axes in ("xx", "yy", "zz", "yz", "xz", "xy")
+    ]
     assert_allclose(pressure, -atoms.get_stress() / units.bar, rtol=1e-6)
 
 
@@ -77,7 +86,11 @@ def test_npt_follows_the_pressure_and_conserves_its_energy(tmp_path):
 def test_a_python_error_stops_the_run(tmp_path, monkeypatch):
     potential, calls = random_potential(), []
     predict = potential.predict_batch
-    monkeypatch.setattr(potential, "predict_batch", lambda s: calls.append(s) or (predict(s) if len(calls) < 4 else 1 / 0))
+    monkeypatch.setattr(
+        potential,
+        "predict_batch",
+        lambda s: calls.append(s) or (predict(s) if len(calls) < 4 else 1 / 0),
+    )
     lammps = quiet(potential)
     with pytest.raises(ZeroDivisionError):
         lammps.commands(start(tmp_path, triclinic()) + "fix nve all nve\nrun 1000\nrun 1000")

@@ -9,7 +9,7 @@ import yaml
 
 import minidp
 from minidp.storage import read_file
-from tests.helpers import alloy, assert_same, has_torch_scatter, labelled, small_run
+from tests.helpers import alloy, assert_same, labelled, small_run
 from tests.test_flags import FLAGS, PLAINEST
 
 # The second rank signals itself in one step.
@@ -56,7 +56,10 @@ def prepare(folder):
 def test_two_ranks_end_at_the_single_processs_model_with_every_flag(tmp_path):
     expected = prepare(tmp_path)
     usable = [p.values[0] for p in FLAGS if not any(mark.args[0] for mark in p.marks)]
-    runs = {f"flags{i}": [f"ops.{k}={v}" for k, v in (PLAINEST | ops).items()] for i, ops in enumerate(usable)}
+    runs = {
+        f"flags{i}": [f"ops.{k}={v}" for k, v in (PLAINEST | ops).items()]
+        for i, ops in enumerate(usable)
+    }
     (tmp_path / "runs.yaml").write_text(yaml.safe_dump(runs | {"timed": ["training.minutes=0.01"]}))
     (tmp_path / "runs.py").write_text(MANY_RUNS)
     result = torchrun(tmp_path, "runs.py")

@@ -38,7 +38,9 @@ def assert_read(frames, expected=FRAMES, tolerance=1e-7):
             assert_allclose(frame.stress, results["stress"], atol=tolerance)
 
 
-@pytest.mark.parametrize("name", ["a.xyz", "a.extxyz.gz", "a.xyz.bz2", "a.xyz.xz", "a.traj", "a.db"])
+@pytest.mark.parametrize(
+    "name", ["a.xyz", "a.extxyz.gz", "a.xyz.bz2", "a.xyz.xz", "a.traj", "a.db"]
+)
 def test_what_ase_wrote(tmp_path, name):
     frames = [*FRAMES, labelled(methanol())]
     write(tmp_path / name, frames)
@@ -47,7 +49,9 @@ def test_what_ase_wrote(tmp_path, name):
 
 def test_labels_in_a_database_rows_own_keys(tmp_path):
     atoms = FRAMES[0]
-    connect(tmp_path / "a.db").write(atoms.copy(), dft_energy=-7.5, data={"dft_forces": atoms.get_forces()})
+    connect(tmp_path / "a.db").write(
+        atoms.copy(), dft_energy=-7.5, data={"dft_forces": atoms.get_forces()}
+    )
     (frame,) = read_data(tmp_path / "a.db")
     assert frame.energy == -7.5 and frame.keys_used == ("dft_energy", "dft_forces")
     assert_array_equal(frame.forces, atoms.get_forces())
@@ -127,7 +131,12 @@ def converted(atoms, energy, length, forces, stress):
 def test_units_and_the_stress_sign(tmp_path):
     path, hartree, bohr = tmp_path / "a.xyz", 27.211386, 0.52917721
     write(path, [converted(a, hartree, bohr, hartree / bohr, -1 / 1602.1766) for a in FRAMES])
-    settings = {"energy_unit": "hartree", "length_unit": "Bohr", "stress_unit": "kbar", "stress_sign": -1}
+    settings = {
+        "energy_unit": "hartree",
+        "length_unit": "Bohr",
+        "stress_unit": "kbar",
+        "stress_sign": -1,
+    }
     assert_read(read_data(path, forces_unit="Hartree/Bohr", **settings), tolerance=1e-5)
     with pytest.raises(InputError, match="frame 0: .*Set forces_unit"):
         read_data(path, **settings)
@@ -169,7 +178,9 @@ def test_cached_frames_are_the_same_frames(tmp_path, monkeypatch):
     cached = read_data(tmp_path)
     assert cached.mapped and not plain.mapped
     for a, b in zip(plain, cached, strict=True):
-        np.testing.assert_equal(vars(a) | {"structure": vars(a.structure)}, vars(b) | {"structure": vars(b.structure)})
+        np.testing.assert_equal(
+            vars(a) | {"structure": vars(a.structure)}, vars(b) | {"structure": vars(b.structure)}
+        )
 
 
 def test_the_cache_is_parsed_once_and_notices_changes(tmp_path, mapped, monkeypatch):
@@ -215,7 +226,17 @@ def samples(tmp_path_factory):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "name", ["a.traj", "a.db", "a.xyz.gz", "a.h5", *OUTPUTS, "npy/set.000/coord.npy", "npy/type.raw", "raw/force.raw"]
+    "name",
+    [
+        "a.traj",
+        "a.db",
+        "a.xyz.gz",
+        "a.h5",
+        *OUTPUTS,
+        "npy/set.000/coord.npy",
+        "npy/type.raw",
+        "raw/force.raw",
+    ],
 )
 @given(place=st.floats(0, 1), junk=st.binary(max_size=4), cut=st.booleans())
 def test_damage_gives_frames_or_an_input_error(samples, name, place, junk, cut):

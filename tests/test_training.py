@@ -15,10 +15,10 @@ from minidp.config import TrainingConfig
 from minidp.data import Dataset, read_data
 from minidp.data.dataset import label_rows
 from minidp.potential import Potential
-from minidp.training.ranks import Ranks
 from minidp.training.loss import batch_loss
 from minidp.training.muon import orthogonalize
 from minidp.training.optimizer import Optimizer
+from minidp.training.ranks import Ranks
 from minidp.training.schedule import learning_rate
 from tests.helpers import (
     SHARED,
@@ -97,12 +97,12 @@ def test_loss_masks_absent_labels_and_survives_zero_error(tmp_path, kernels):
     for atoms, key in zip(frames, ["stress", "energy", "forces"], strict=True):
         atoms.calc = SinglePointCalculator(atoms, **{key: getattr(potential.predict(atoms), key)})
     write(tmp_path / "a.xyz", frames)
-    batch = Dataset(read_data([tmp_path]), potential.reach).batch(
-        [0, 1, 2], potential
-    )
+    batch = Dataset(read_data([tmp_path]), potential.reach).batch([0, 1, 2], potential)
     output = potential.evaluate(batch.graph, training=True)
     batch.labels["forces"].values.copy_(output.forces.detach()[8:])
-    loss = batch_loss(output, batch, "length", dict.fromkeys(batch.labels, 1), label_rows(batch.frames))
+    loss = batch_loss(
+        output, batch, "length", dict.fromkeys(batch.labels, 1), label_rows(batch.frames)
+    )
     assert loss < 1e-3
     assert all(
         g.isfinite().all() for g in torch.autograd.grad(loss, potential.network.parameters())

@@ -37,7 +37,9 @@ def test_inspect_counts(capsys):
     assert found["periodicity"] == {"T T T": 8, "F F F": 1}
     assert found["labels"]["stress"] == {"stress": 8}
     counts = np.concatenate([np.bincount(neighbor_list("i", atoms, 4)) for atoms in frames])
-    assert found["neighbors"] == pytest.approx({"least": 5, "mean": counts.mean(), "most": counts.max()})
+    assert found["neighbors"] == pytest.approx(
+        {"least": 5, "mean": counts.mean(), "most": counts.max()}
+    )
     assert found["shortest"]["distance"] == pytest.approx(neighbor_list("d", frames[8], 2).min())
 
 
@@ -123,7 +125,9 @@ def test_no_output_is_half_written_or_silently_replaced(tmp_path):
 def deviation(atoms, models):
     """DP-GEN's: the largest, over atoms, of √⟨|F − ⟨F⟩|²⟩."""
     forces = np.array([minidp.load(model).predict(atoms).forces for model in models])
-    return max(np.mean(np.linalg.norm(f - f.mean(0), axis=1) ** 2) ** 0.5 for f in forces.swapaxes(0, 1))
+    return max(
+        np.mean(np.linalg.norm(f - f.mean(0), axis=1) ** 2) ** 0.5 for f in forces.swapaxes(0, 1)
+    )
 
 
 def test_an_ensemble_shares_one_neighbour_search(monkeypatch):
@@ -131,7 +135,9 @@ def test_an_ensemble_shares_one_neighbour_search(monkeypatch):
     each, expected = [minidp.load(m).predict(atoms) for m in models], deviation(atoms, models)
     search = minidp.ensemble.find_neighbors
     monkeypatch.setattr("minidp.potential.find_neighbors", None)
-    monkeypatch.setattr("minidp.ensemble.find_neighbors", lambda *a: searches.append(a) or search(*a))
+    monkeypatch.setattr(
+        "minidp.ensemble.find_neighbors", lambda *a: searches.append(a) or search(*a)
+    )
     atoms.calc = minidp.Calculator(models)
     assert atoms.get_potential_energy() == pytest.approx(np.mean([r.energy for r in each]))
     assert_allclose(atoms.get_forces(), np.mean([r.forces for r in each], 0), atol=1e-10)
@@ -190,6 +196,14 @@ def test_the_report(tmp_path):
 
     rows = {row[0]: row[1:] for row in page.rows if row}
     assert rows[name][0] == "1" and rows["<b>.xyz"][0] == "8"
-    errors = [(r.forces - a.get_forces())[a.symbols == "Ni"] for a, r in zip(frames, model.predict(frames), strict=True)]
-    assert float(rows["Ni"][1]) == pytest.approx(1000 * np.abs(np.concatenate(errors)).mean(), rel=1e-3)
-    assert [row for row in page.rows if row and "frame" in row[0]][9][:2] == ["<b>.xyz, frame 5", name]
+    errors = [
+        (r.forces - a.get_forces())[a.symbols == "Ni"]
+        for a, r in zip(frames, model.predict(frames), strict=True)
+    ]
+    assert float(rows["Ni"][1]) == pytest.approx(
+        1000 * np.abs(np.concatenate(errors)).mean(), rel=1e-3
+    )
+    assert [row for row in page.rows if row and "frame" in row[0]][9][:2] == [
+        "<b>.xyz, frame 5",
+        name,
+    ]

@@ -16,7 +16,9 @@ def _data(command: ArgumentParser, name: str = "data", shown: str = "DATA") -> N
 def _running(command: ArgumentParser) -> None:
     command.add_argument("--dtype", help="float32 or float64 (default: the model's)")
     command.add_argument("--device", default="auto", help="cpu, cuda or auto")
-    command.add_argument("--ops", action="append", default=[], metavar="key=value", help="as in `ops`")
+    command.add_argument(
+        "--ops", action="append", default=[], metavar="key=value", help="as in `ops`"
+    )
 
 
 def _output(command: ArgumentParser, shown: str) -> None:
@@ -45,7 +47,13 @@ def parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     test.add_argument("model", metavar="MODEL")
     _data(test)
     test.add_argument("--json", action="store_true", help="print one JSON object, in ASE's units")
-    test.add_argument("--report", nargs="?", const="report.html", metavar="PAGE", help="write an HTML page (default: report.html)")
+    test.add_argument(
+        "--report",
+        nargs="?",
+        const="report.html",
+        metavar="PAGE",
+        help="write an HTML page (default: report.html)",
+    )
     test.add_argument("--overwrite", action="store_true", help="replace PAGE if it exists")
     _running(test)
 
@@ -84,6 +92,8 @@ def parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     lammps.add_argument("model", metavar="MODEL")
     lammps.add_argument("input", metavar="INPUT", help="with `fix ID all external pf/callback 1 1`")
     lammps.add_argument("--elements", nargs="+", required=True, help="of atom types 1, 2, ...")
-    lammps.add_argument("--arguments", default="", help="for LAMMPS, as in --arguments='-var T 300'")
+    lammps.add_argument(
+        "--arguments", default="", help="for LAMMPS, as in --arguments='-var T 300'"
+    )
     _running(lammps)
     return parser, group.choices

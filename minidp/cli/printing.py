@@ -45,7 +45,10 @@ def _data(found: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield label, _counted(keys)
     yield "all keys", _counted(found["keys"])
     if found["shortest"]:
-        yield "shortest", "{distance:.3f} Å, between atoms {atoms} in {frame}".format(**found["shortest"])
+        yield (
+            "shortest",
+            "{distance:.3f} Å, between atoms {atoms} in {frame}".format(**found["shortest"]),
+        )
     if found["neighbors"]:
         yield "neighbours", f"{span.format(**found['neighbors'])}, within {found['cutoff']:g} Å"
     yield "suspects", _counted(found["suspect_counts"])
@@ -61,5 +64,14 @@ def contents(found: Mapping[str, Any]) -> str:
     lines = []
     for name, text in (_model if found["kind"] == "model" else _data)(found):
         text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-        lines.append(textwrap.fill(text, 100, break_long_words=False, break_on_hyphens=False, initial_indent=f"{name:<13}", subsequent_indent=" " * 13))
+        lines.append(
+            textwrap.fill(
+                text,
+                100,
+                break_long_words=False,
+                break_on_hyphens=False,
+                initial_indent=f"{name:<13}",
+                subsequent_indent=" " * 13,
+            )
+        )
     return "\n".join(lines)

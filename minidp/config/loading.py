@@ -95,7 +95,9 @@ def _check_size(settings: Any, source: str) -> None:
     """A few aliases of aliases can stand for billions of values, or for a loop."""
     level, count = [settings], 0
     for _ in range(MAX_DEPTH):
-        groups = [x.values() if isinstance(x, dict) else x for x in level if isinstance(x, dict | list)]
+        groups = [
+            x.values() if isinstance(x, dict) else x for x in level if isinstance(x, dict | list)
+        ]
         if (count := count + sum(map(len, groups))) > MAX_VALUES:
             break
         if not (level := [item for group in groups for item in group]):

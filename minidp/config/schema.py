@@ -133,7 +133,9 @@ class TrainingConfig(Section):
         if self.energy_weight == self.forces_weight == self.stress_weight == 0:
             raise ValueError("every loss weight is zero. Make one positive.")
         if self.schedule == "exponential" and (self.steps is None or not self.final_learning_rate):
-            raise ValueError("the exponential schedule needs steps and final_learning_rate. Set both.")
+            raise ValueError(
+                "the exponential schedule needs steps and final_learning_rate. Set both."
+            )
         return self
 
 

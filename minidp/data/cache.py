@@ -10,12 +10,11 @@ import mmap
 import os
 from array import array
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-
 
 from minidp.data.frame import Frame
 from minidp.data.sources import File

@@ -37,7 +37,12 @@ class _Census:
         self.first_seen: dict[bytes, int] = {}
         self.compositions: dict[bytes, int] = {}
         # For each frame. Names are kept only where a file or a set starts.
-        self.sizes, self.kinds, self.energies, self.forces = array("q"), array("q"), array("d"), array("d")
+        self.sizes, self.kinds, self.energies, self.forces = (
+            array("q"),
+            array("q"),
+            array("d"),
+            array("d"),
+        )
         self.starts: list[tuple[int, str]] = []
 
     def name(self, index: int) -> str:
@@ -126,7 +131,9 @@ class _Census:
             if len(known := values[np.isfinite(values)]):
                 middle = np.median(known)
                 spread = 1.48 * np.median(np.abs(known - middle))
-                far = np.flatnonzero(values > middle + max(OUTLIER_SPREADS * spread, OUTLIER_FLOORS[label]))
+                far = np.flatnonzero(
+                    values > middle + max(OUTLIER_SPREADS * spread, OUTLIER_FLOORS[label])
+                )
                 for index in far[np.argsort(-values[far])]:
                     self.suspect("outlier", index, text.format(values[index]))
 

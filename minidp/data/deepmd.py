@@ -51,7 +51,9 @@ def _types(words: Any, source: str) -> np.ndarray:
     return types
 
 
-def _read(arrays: Arrays, key: str, columns: int | None, frames: int | None, rows: slice) -> tuple[np.ndarray, int]:
+def _read(
+    arrays: Arrays, key: str, columns: int | None, frames: int | None, rows: slice
+) -> tuple[np.ndarray, int]:
     """Some rows of an array, and how many it has. Opened anew, so that no memory stays mapped."""
     name, opener = arrays[key]
     try:
@@ -71,7 +73,12 @@ def _read(arrays: Arrays, key: str, columns: int | None, frames: int | None, row
 
 
 def _read_set(
-    name: str, arrays: Arrays, types: np.ndarray, elements: np.ndarray, periodic: bool, known_units: bool = False
+    name: str,
+    arrays: Arrays,
+    types: np.ndarray,
+    elements: np.ndarray,
+    periodic: bool,
+    known_units: bool = False,
 ) -> Iterator[Entry]:
     for key in ["coord", *["box"] * periodic]:
         if key not in arrays:
@@ -113,7 +120,9 @@ def _read_set(
 def _text(path: Path) -> str:
     try:
         content = path.read_bytes() if path.exists() else b""
-        return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return content.decode(
+            "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        )
     except (OSError, UnicodeError) as error:
         raise InputError(f"{path}: cannot be read ({error}). Write it again.") from error
 
@@ -187,5 +196,8 @@ def read_with_dpdata(path: Path, form: str) -> Iterator[Entry]:
     names = {"coords": "coord", "cells": "box", "energies": "energy", "forces": "force"}
     names |= {"virials": "virial"}
     arrays = {new: (str(path), partial(data.get, old)) for old, new in names.items() if old in data}
-    types, elements = _types(data["atom_types"], str(path)), _elements(data["atom_names"], str(path))
+    types, elements = (
+        _types(data["atom_types"], str(path)),
+        _elements(data["atom_names"], str(path)),
+    )
     yield from _read_set(str(path), arrays, types, elements, not data.get("nopbc"), True)

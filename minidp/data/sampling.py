@@ -24,7 +24,9 @@ def split(frames: Frames, fraction: float, seed: int) -> tuple[Frames, Frames]:
             break
         structure = frames[index].structure
         kinds = set(structure.numbers.tolist())
-        kinds |= {(k, x) for k in ("charge", "spin") for x in structure.inputs.get(k, ()) if x % 1 == 0}
+        kinds |= {
+            (k, x) for k in ("charge", "spin") for x in structure.inputs.get(k, ()) if x % 1 == 0
+        }
         if kinds <= known and len(structure) > 1:
             held[index], count = True, count - 1
         else:

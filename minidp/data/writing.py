@@ -46,7 +46,10 @@ def _words(values: np.ndarray | float) -> str:
 
 
 def extended(
-    entry: Entry, keys: Mapping[str, np.ndarray | float], columns: Mapping[str, np.ndarray], replace: bool = False
+    entry: Entry,
+    keys: Mapping[str, np.ndarray | float],
+    columns: Mapping[str, np.ndarray],
+    replace: bool = False,
 ) -> bytes:
     """One frame's text. With `replace`, a key of one number may take an older one's place."""
     comment, *rows = (line.rstrip() for line in _lines(entry))
@@ -59,7 +62,9 @@ def extended(
     added = [f'{k}="{_words(v)}"' if np.ndim(v) else f"{k}={_words(v)}" for k, v in keys.items()]
     # Ours go first: a plain XYZ comment may hold a lone quotation mark.
     header = " ".join([f"Properties={layout}", *added, _PROPERTIES.sub("", comment, 1).strip()])
-    rows = [" ".join([row, *(_words(v[i]) for v in columns.values())]) for i, row in enumerate(rows)]
+    rows = [
+        " ".join([row, *(_words(v[i]) for v in columns.values())]) for i, row in enumerate(rows)
+    ]
     return "\n".join([str(len(rows)), header.rstrip(), *rows, ""]).encode()
 
 

@@ -21,7 +21,9 @@ from minidp.graph.structure import frame_inputs
 from minidp.potential import Model, as_potential
 
 FIX = "fix minidp all external pf/callback 1 1"
-_FIX_LINE = re.compile(r"^[ \t]*fix[ \t]+(\S+)[ \t]+(\S+[ \t]+external\b[^#\n]*).*\n?", re.MULTILINE)
+_FIX_LINE = re.compile(
+    r"^[ \t]*fix[ \t]+(\S+)[ \t]+(\S+[ \t]+external\b[^#\n]*).*\n?", re.MULTILINE
+)
 _THEIR_ORDER = [0, 1, 2, 5, 4, 3]  # xx yy zz xy xz yz
 
 
@@ -34,7 +36,12 @@ class Lammps:
     """
 
     def __init__(
-        self, model: Model, elements: Sequence[str], *, arguments: Sequence[str] = (), info: dict[str, Any] | None = None
+        self,
+        model: Model,
+        elements: Sequence[str],
+        *,
+        arguments: Sequence[str] = (),
+        info: dict[str, Any] | None = None,
     ) -> None:
         self._potential, self._inputs = as_potential(model), frame_inputs(info or {})
         if unknown := [symbol for symbol in elements if symbol not in self._potential.elements]:
@@ -89,12 +96,16 @@ class Lammps:
         self.instance.command(f"fix_modify {fix} energy yes virial yes")
         self.instance.set_fix_external_callback(fix, self._callback, fix)
 
-    def _callback(self, fix: str, step: int, count: int, ids: Any, x: np.ndarray, forces: np.ndarray) -> None:
+    def _callback(
+        self, fix: str, step: int, count: int, ids: Any, x: np.ndarray, forces: np.ndarray
+    ) -> None:
         try:
             if self._error:
                 raise self._error
             self._compute(fix, step, x, forces)
-        except BaseException as error:  # it cannot pass through C, which would go on with old forces
+        except (
+            BaseException
+        ) as error:  # it cannot pass through C, which would go on with old forces
             forces[:] = np.nan
             self.instance.fix_external_set_energy_global(fix, np.nan)
             self._stop(error)

@@ -89,7 +89,13 @@ class Ops:
         return FlatLayout(graph, edges, self.placement)
 
     def energies_and_gradient(
-        self, network: Network, nodes: Tensor, graph: Graph, edges: Segments, training: bool, descriptors: Tensor | None = None
+        self,
+        network: Network,
+        nodes: Tensor,
+        graph: Graph,
+        edges: Segments,
+        training: bool,
+        descriptors: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Atom energies, and their sum's gradient by each edge vector, in float64.
 
@@ -99,7 +105,9 @@ class Ops:
         if self.native and training:
             return self.native.differentiable(graph, nodes, network.kernel_weights())
         if self.native:
-            return self.native.frozen(graph, nodes, network.kernel_weights, network.revision(), descriptors)
+            return self.native.frozen(
+                graph, nodes, network.kernel_weights, network.revision(), descriptors
+            )
         self._check_memory(graph, nodes.element_size(), training)
         with torch.enable_grad():
             vectors = graph.vectors.to(self.device, nodes.dtype).detach().requires_grad_()

@@ -69,14 +69,14 @@ class Checkpoint:
             raise InputError(f"{path}: no checkpoint to resume. Check `output`, or drop --resume.")
         return cls(path, *read_file(path, "checkpoint"))
 
-    def restore(self, config: Config, data: str, device: torch.device) -> tuple[Potential, Optimizer, Position]:
+    def restore(
+        self, config: Config, data: str, device: torch.device
+    ) -> tuple[Potential, Optimizer, Position]:
         try:
             model = validate(Architecture, self.header["model"], str(self.path))
             self._check_same_run(config, model, data)
             weights = {k[6:]: v for k, v in self.tensors.items() if k.startswith("model/")}
-            potential = assemble(
-                model, weights, self.path, None, config.ops, device
-            )
+            potential = assemble(model, weights, self.path, None, config.ops, device)
             optimizer = Optimizer(potential.network, config.training)
             optimizer.restore(self.tensors)
             return potential, optimizer, Position(**self.header["position"])

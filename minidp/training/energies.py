@@ -30,7 +30,9 @@ def fit_element_energies(
             energies = potential.evaluate(batch.graph).energy.tolist()
             yield from zip(batch.frames, energies, strict=True)
 
-    gaps = ((potential.types(f.structure), f.energy - e) for f, e in predicted() if f.energy is not None)
+    gaps = (
+        (potential.types(f.structure), f.energy - e) for f, e in predicted() if f.energy is not None
+    )
     shifts = torch.from_numpy(fit_composition(gaps, len(potential.elements), free))
     potential.element_energies = potential.element_energies + shifts.to(potential.ops.device)
 
@@ -76,7 +78,9 @@ class LoneAtoms:
 
     def pin(self, potential: Potential, training: bool = False) -> None:
         symbols = [symbol for symbol in potential.elements if symbol in self._energies]
-        lone = [Structure.from_atoms(Atoms(s), f"a lone {s} (data.element_energies)") for s in symbols]
+        lone = [
+            Structure.from_atoms(Atoms(s), f"a lone {s} (data.element_energies)") for s in symbols
+        ]
         graph, now = potential.graph(lone), potential.element_energies.detach()
         potential.element_energies = now
         wanted = now.new_tensor([self._energies[symbol] for symbol in symbols])

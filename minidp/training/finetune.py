@@ -44,7 +44,9 @@ def _grown(parent: Potential, model: Architecture) -> dict[str, Tensor]:
     return tensors
 
 
-def continued(config: Config, frames: Frames, device: torch.device) -> tuple[Potential, Survey, int]:
+def continued(
+    config: Config, frames: Frames, device: torch.device
+) -> tuple[Potential, Survey, int]:
     """The model to start from, the survey of its data, and how many elements it knew before."""
     path = str(config.training.init_from)
     given = config.model.model_dump(exclude_unset=True, exclude_none=True)

@@ -82,7 +82,10 @@ class Trainer:
             batch = self.train.batch(own, potential)
             if self.lone_atoms:
                 self.lone_atoms.pin(potential, training=True)
-            output, weights = potential.evaluate(batch.graph, True), loss_weights(self.settings, share)
+            output, weights = (
+                potential.evaluate(batch.graph, True),
+                loss_weights(self.settings, share),
+            )
             loss = batch_loss(output, batch, self.settings.loss, weights, label_rows(frames))
         value = self.optimizer.step(loss, learning_rate(self.settings, share), at.step, self.ranks)
         if value is None:

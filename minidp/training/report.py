@@ -55,7 +55,9 @@ def _curves(curve: Any) -> dict[str, Any] | None:
             label, color = ("training", "C1") if kind == "train" else ("validation", "C0")
             panel.semilogy(*points.T, ".-", label=label, color=color)
         panel.set(title=title, xlabel="step")
-        panel.yaxis.set(major_formatter="{x:g}", minor_formatter=_PlainTicks(minor_thresholds=(1.5, 0.6)))
+        panel.yaxis.set(
+            major_formatter="{x:g}", minor_formatter=_PlainTicks(minor_thresholds=(1.5, 0.6))
+        )
     panels[0].legend(frameon=False)
     return _image(figure)
 

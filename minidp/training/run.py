@@ -72,7 +72,9 @@ def _describe(trainer: Trainer) -> None:
         log.info("%d ranks share batches of about %.1f frames.%s", ranks, batch, idle)
 
 
-def _trainer(config: Config, folder: RunFolder, ranks: Ranks, checkpoint: Checkpoint | None) -> Trainer:
+def _trainer(
+    config: Config, folder: RunFolder, ranks: Ranks, checkpoint: Checkpoint | None
+) -> Trainer:
     everything, train_frames, valid_frames = _frames(config)
     data = fingerprint(train_frames, valid_frames)
     if checkpoint:
@@ -94,7 +96,11 @@ def _trainer(config: Config, folder: RunFolder, ranks: Ranks, checkpoint: Checkp
 def _finish(trainer: Trainer) -> Potential:
     """The best model, on every rank."""
     config, folder, ranks = trainer.config, trainer.folder, trainer.ranks
-    best = load(folder.best, ops=config.ops, device=ranks.device) if ranks.leads else trainer.averaged()
+    best = (
+        load(folder.best, ops=config.ops, device=ranks.device)
+        if ranks.leads
+        else trainer.averaged()
+    )
     for tensor in best.tensors().values():  # the other nodes may not see the folder
         ranks.add_up(tensor if ranks.leads else tensor.zero_())
     if ranks.leads and config.training.report:
@@ -108,7 +114,9 @@ def _finish(trainer: Trainer) -> Potential:
     return best
 
 
-def run(config: Config, source: Path | None, notes: Sequence[str], resume: bool, overwrite: bool) -> Potential:
+def run(
+    config: Config, source: Path | None, notes: Sequence[str], resume: bool, overwrite: bool
+) -> Potential:
     """`source` is the file that the config came from, and `notes` go into the log."""
     started, folder = time.monotonic(), RunFolder(config.output)
     if resume and overwrite:

@@ -59,7 +59,9 @@ def _new(config: Config, frames: Frames, device: torch.device) -> tuple[Potentia
     return potential, data, survey
 
 
-def _tuned(config: Config, frames: Frames, device: torch.device) -> tuple[Potential, Dataset, Survey]:
+def _tuned(
+    config: Config, frames: Frames, device: torch.device
+) -> tuple[Potential, Dataset, Survey]:
     potential, survey, known = continued(config, frames, device)
     data, refit = Dataset(frames, potential.reach), config.training.refit
     if new := potential.elements[known:]:
@@ -71,7 +73,11 @@ def _tuned(config: Config, frames: Frames, device: torch.device) -> tuple[Potent
     return potential, data, survey
 
 
-def starting_point(config: Config, frames: Frames, device: torch.device) -> tuple[Potential, Dataset]:
-    potential, data, survey = (_tuned if config.training.init_from else _new)(config, frames, device)
+def starting_point(
+    config: Config, frames: Frames, device: torch.device
+) -> tuple[Potential, Dataset]:
+    potential, data, survey = (_tuned if config.training.init_from else _new)(
+        config, frames, device
+    )
     _warn_of_unread_inputs(survey, potential.architecture)
     return potential, data

@@ -36,7 +36,9 @@ def inspect(source: Data | Potential, *, cutoff: float = 5.0, **reading: Any) ->
         "kind": "model",
         "elements": source.elements,
         "weights": sum(weight.numel() for weight in source.network.parameters()),
-        "element_energies": dict(zip(source.elements, source.element_energies.tolist(), strict=True)),
+        "element_energies": dict(
+            zip(source.elements, source.element_energies.tolist(), strict=True)
+        ),
         "config": source.architecture.model_dump(mode="json"),
         "origin": source.origin,
     }

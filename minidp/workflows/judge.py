@@ -12,7 +12,12 @@ from minidp.training.metrics import Metrics, measure
 
 
 def test(
-    model: Model, data: Data, *, report: PathLike | None = None, overwrite: bool = False, **reading: Any
+    model: Model,
+    data: Data,
+    *,
+    report: PathLike | None = None,
+    overwrite: bool = False,
+    **reading: Any,
 ) -> Metrics:
     """`frames`, and the MAE and RMSE of each label in ASE's units; None for an absent label.
 

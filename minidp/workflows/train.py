@@ -16,7 +16,11 @@ if TYPE_CHECKING:
 
 
 def train(
-    config: ConfigLike, overrides: Iterable[str] = (), *, resume: bool = False, overwrite: bool = False
+    config: ConfigLike,
+    overrides: Iterable[str] = (),
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
 ) -> Potential:
     """Train, and return the model with the lowest validation loss.
 

@@ -108,12 +108,16 @@ def _weights(potential: Potential, flow: dict[str, Any]) -> dict[str, Tensor]:
     for index in range(model.layers):
         prefix = f"layers.{index}."
         for name, like in Layer(model, layers_after=2).state_dict().items():
-            weights.setdefault(prefix + name, torch.zeros_like(like, dtype=getattr(torch, model.precision)))
+            weights.setdefault(
+                prefix + name, torch.zeros_like(like, dtype=getattr(torch, model.precision))
+            )
         weights[f"{prefix}node_message_scale"] *= norm
         weights[f"{prefix}node_symmetric.weight"] *= norm
         for name in (f"{prefix}angle_message.weight", f"{prefix}angle_self.weight"):
             ours = [model.angle_dim, model.angle_node_dim, *[model.angle_edge_dim] * 2]
-            parts = zip(weights[name].split(ours), [model.angle_dim, *widths, widths[1]], strict=True)
+            parts = zip(
+                weights[name].split(ours), [model.angle_dim, *widths, widths[1]], strict=True
+            )
             padded = [torch.nn.functional.pad(w, (0, 0, 0, rows - len(w))) for w, rows in parts]
             weights[name] = torch.cat(padded)
     return weights
@@ -137,7 +141,10 @@ def export_deepmd(model: Model, output: PathLike, *, overwrite: bool = False) ->
     tensors["fitting_net.bias_atom_e"] = torch.zeros_like(energies[0])
     state: dict[str, Any] = {f"model.Default.atomic_model.{k}": w for k, w in tensors.items()}
     state["model.Default.min_nbor_dist"] = torch.tensor(-1.0, dtype=torch.float64)
-    state["_extra_state"] = {"model_params": _params(ours, flow), "train_infos": {"lr": 0, "step": 0}}
+    state["_extra_state"] = {
+        "model_params": _params(ours, flow),
+        "train_infos": {"lr": 0, "step": 0},
+    }
     content = io.BytesIO()
     torch.save({"model": state}, content)
     write_atomically(output, content.getvalue())

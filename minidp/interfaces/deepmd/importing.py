@@ -30,7 +30,9 @@ def _choose_head(params: Mapping[str, Any], head: str | None, path: PathLike) ->
     names |= {name: name for name in heads}
     if head is None and len(heads) == 1:
         head = next(iter(heads))
-    if not (found := names.get(head) or {k.lower(): v for k, v in names.items()}.get(str(head).lower())):
+    if not (
+        found := names.get(head) or {k.lower(): v for k, v in names.items()}.get(str(head).lower())
+    ):
         problem = "it has several heads" if head is None else f"it has no head '{head}'"
         raise InputError(f"{path}: {problem}. Choose with --head from: {', '.join(heads)}.")
     return found, heads[found]
@@ -42,7 +44,9 @@ def _convert(state: Mapping[str, Any], head: str | None, path: PathLike) -> Pote
     settings, _ = read_model(reader, params)
     reader.finish()
     model = validate(Architecture, settings, str(path))
-    theirs: dict[str, Tensor] = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
+    theirs: dict[str, Tensor] = {
+        k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)
+    }
     if theirs[f"{FLOWS}.mean"].any() or ((theirs[f"{FLOWS}.stddev"] - SIGMA).abs() > 1e-7).any():
         raise InputError(f"{path}: minidp lacks fitted input statistics. Run it in DeePMD-kit.")
     with torch.device("meta"):

@@ -11,7 +11,13 @@ from minidp.interfaces.deepmd.model import read_model
 from minidp.interfaces.deepmd.options import REQUIRED, Options, Reader
 
 _TOP = Options(
-    {"model": REQUIRED, "training": REQUIRED, "learning_rate": REQUIRED, "loss": {}, "optimizer": {}},
+    {
+        "model": REQUIRED,
+        "training": REQUIRED,
+        "learning_rate": REQUIRED,
+        "loss": {},
+        "optimizer": {},
+    },
     ignored="validating",
 )
 _TRAINING = Options(
@@ -43,7 +49,9 @@ MOST_VALIDATIONS = 100  # each of ours measures every validation frame
 
 
 def is_deepmd_input(settings: Mapping[str, Any]) -> bool:
-    model, training = (s if isinstance(s := settings.get(k), dict) else {} for k in ("model", "training"))
+    model, training = (
+        s if isinstance(s := settings.get(k), dict) else {} for k in ("model", "training")
+    )
     return "training_data" in training or bool({"descriptor", "model_dict"} & model.keys())
 
 
@@ -146,7 +154,9 @@ def _translate(reader: Reader, settings: Mapping[str, Any]) -> dict[str, Any]:
         "freeze": frozen,
         "clip_norm": training["gradient_max_norm"] or None,
         "average_decay": training["ema_decay"] if training["enable_ema"] else 0,
-        "validations": min(max(steps // training["disp_freq"], 1), MOST_VALIDATIONS if valid else 10),
+        "validations": min(
+            max(steps // training["disp_freq"], 1), MOST_VALIDATIONS if valid else 10
+        ),
     }
     ours |= _batches(reader, train["batch_size"]) | _schedule(reader, top["learning_rate"], steps)
     ours |= _optimizer(reader, top["optimizer"]) | _loss(reader, top["loss"])

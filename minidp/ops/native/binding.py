@@ -50,7 +50,10 @@ class Call(ctypes.Structure):
         *((name, Array) for name in ("nodes", "conditions", "energies", "gradient")),
         *((name, Array) for name in ("descriptors", "node_gradient")),
         ("weight_gradients", POINTER(Array)),
-        *((name, c_int64) for name in ("threads", "angle_stride", "keep_products", "weights_packed")),
+        *(
+            (name, c_int64)
+            for name in ("threads", "angle_stride", "keep_products", "weights_packed")
+        ),
         ("workspace", Array),
         ("workspace_needed", c_int64),
         ("error", c_char * 200),

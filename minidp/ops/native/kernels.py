@@ -76,7 +76,9 @@ class NativeKernels:
     def _ordered(self, weights: Mapping[str, Tensor]) -> list[Tensor]:
         return [weights[name] for name in self._order if name in weights]
 
-    def force_pass(self, graph: Graph, nodes: Tensor, weights: _Weights, **outputs: Any) -> tuple[Tensor, Tensor]:
+    def force_pass(
+        self, graph: Graph, nodes: Tensor, weights: _Weights, **outputs: Any
+    ) -> tuple[Tensor, Tensor]:
         energies = nodes.new_empty(graph.atom_count, dtype=torch.float64)
         gradient = nodes.new_empty((graph.edge_count, 3), dtype=torch.float64)
         function = self._library.minidp_force_pass

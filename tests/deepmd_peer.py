@@ -1,0 +1,34 @@
+"""Runs in DeePMD-kit's own environment: a JSON request and a JSON answer a line."""
+
+import json
+import os
+import sys
+
+answers = os.fdopen(os.dup(1), "w")
+os.dup2(2, 1)
+
+
+def dp(folder, arguments):
+    from deepmd.main import main
+
+    os.chdir(folder)
+    main(["--pt", *arguments.split()])
+
+
+def predict(model, frames, head=None):
+    from ase.io import read
+    from deepmd.calculator import DP
+
+    calculator, results = DP(model, head=head), []
+    for atoms in read(frames, ":"):
+        atoms.calc = calculator
+        if "charge" in atoms.info:
+            atoms.info["charge_spin"] = [atoms.info["charge"], atoms.info["spin"]]
+        stress = atoms.get_stress() if atoms.pbc.all() else []
+        results += [atoms.get_potential_energy(), *atoms.get_forces().ravel(), *stress]
+    return [float(number) for number in results]
+
+
+for line in sys.stdin:
+    name, *arguments = json.loads(line)
+    print(json.dumps(globals()[name](*arguments)), file=answers, flush=True)
