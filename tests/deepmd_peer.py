@@ -4,6 +4,8 @@ import json
 import os
 import sys
 
+import numpy as np
+
 answers = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)
 
@@ -23,7 +25,7 @@ def predict(model, frames, head=None):
     for atoms in read(frames, ":"):
         atoms.calc = calculator
         if "charge" in atoms.info:
-            atoms.info["charge_spin"] = [atoms.info["charge"], atoms.info["spin"]]
+            atoms.info["charge_spin"] = np.array([atoms.info["charge"], atoms.info["spin"]], float)
         stress = atoms.get_stress() if atoms.pbc.all() else []
         results += [atoms.get_potential_energy(), *atoms.get_forces().ravel(), *stress]
     return [float(number) for number in results]

@@ -19,11 +19,13 @@ def vasprun(frames):
 
     def structure(atoms, name=""):
         positions = array("positions", atoms.get_scaled_positions(wrap=False))
-        return f"<structure{name}><crystal>{array('basis', atoms.cell)}</crystal>{positions}</structure>"
+        cell = array("basis", atoms.cell)
+        return f"<structure{name}><crystal>{cell}</crystal>{positions}</structure>"
 
     def calculation(atoms):
         free = atoms.get_potential_energy()
-        energy = f'<energy><i name="e_fr_energy">{free}</i><i name="e_0_energy">{free + 0.1}</i></energy>'
+        energy = f'<energy><i name="e_fr_energy">{free}</i>'
+        energy += f'<i name="e_0_energy">{free + 0.1}</i></energy>'
         stress = array("stress", -atoms.get_stress(voigt=False) / KBAR)
         parts = f"<scstep>{energy}</scstep>", structure(atoms), array("forces", atoms.get_forces())
         return "\n".join(["<calculation>", *parts, stress, energy, "</calculation>"])

@@ -57,8 +57,8 @@ def test_training_continues_from_an_imported_model(tmp_path):
         (lambda d: d.update(env_protection=0.1), "descriptor.env_protection = 0.1"),
         (lambda d: d["repflow"].update(sequential_update=True), "repflow.sequential_update"),
         (lambda d: d.update(activation_function="gelu"), "'gelu' is no activation"),
-        (lambda d: d["repflow"].update(n_dim=32), "misshapen"),
-        (lambda d: d.pop("repflow"), "not a whole DPA3 checkpoint"),
+        (lambda d: d["repflow"].update(e_dim=30), "misshapen"),
+        (lambda d: d.pop("repflow"), "repflow is required"),
     ],
 )
 def test_what_we_lack_is_refused_by_name(tmp_path, change, message):

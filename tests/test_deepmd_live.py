@@ -44,7 +44,8 @@ def peer(tmp_path_factory):
 
         def ask(*request):
             print(json.dumps(request, default=str), file=process.stdin, flush=True)
-            assert (answer := process.stdout.readline()), log.read_text()[-3000:]
+            answer = process.stdout.readline()
+            assert answer, log.read_text()[-1200:]
             return json.loads(answer)
 
         yield ask

@@ -111,7 +111,7 @@ def test_the_command(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "elements", "message"),
     [
-        ("metal", "real", ELEMENTS, "units metal"),
+        ("units metal", "units real", ELEMENTS, "units metal"),
         ("callback 1 1", "callback 5 1", ELEMENTS, "would give wrong forces"),
         ("", "", ["Cu", "H"], "3 atom types, and 2 elements"),
         ("", "", ["Cu", "H", "Au"], "does not know Au"),

@@ -102,7 +102,8 @@ def test_dft_outputs(tmp_path, name):
 @pytest.mark.parametrize("name", OUTPUTS)
 def test_an_unfinished_job_is_named(tmp_path, name):
     whole, shorter = OUTPUTS[name](FRAMES), OUTPUTS[name](FRAMES[:2])
-    (tmp_path / name).write_text(os.path.commonprefix([whole, shorter]).rpartition("\n")[0] + "\n")
+    assert whole.startswith(cut := "".join(shorter.splitlines(True)[:-1]))
+    (tmp_path / name).write_text(cut)
     with pytest.warns(UserWarning, match="frame 2: the job stopped"):
         assert len(read_data(tmp_path)) == 2
 
@@ -138,7 +139,7 @@ def test_units_and_the_stress_sign(tmp_path):
         "stress_sign": -1,
     }
     assert_read(read_data(path, forces_unit="Hartree/Bohr", **settings), tolerance=1e-5)
-    with pytest.raises(InputError, match="frame 0: .*Set forces_unit"):
+    with pytest.raises(InputError, match=r"frame 0: .*Set forces_unit"):
         read_data(path, **settings)
 
     kcal = 0.04336410

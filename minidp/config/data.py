@@ -50,7 +50,8 @@ class Reading(Section):
     weight_key: str | None = None
     """The key of a frame's weight in the loss. Default: `config_weight`, where there is one."""
     energy_unit: Annotated[str, _one_of(ENERGIES)] | None = None
-    """Of energies and virials: `eV` (default), `meV`, `Hartree`, `Rydberg`, `kcal/mol`, `kJ/mol`."""
+    """Of energies and virials: `eV` (default),
+    `meV`, `Hartree`, `Rydberg`, `kcal/mol`, `kJ/mol`."""
     length_unit: Annotated[str, _one_of(LENGTHS)] | None = None
     """Of positions and cells: `Angstrom` (default), `Bohr`, `nm`."""
     forces_unit: Annotated[str, _one_of(FORCES)] | None = None

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ase import Atoms
+from ase.db import connect
 from ase.io import iread
 from ase.io.formats import UnknownFileTypeError, filetype, ioformats, open_with_compression
 
@@ -31,11 +32,12 @@ def _finished(path: Path, ending: bytes) -> bool:
 
 
 def _structures(path: Path, form: str) -> Iterator[Atoms]:
-    for atoms in iread(path.absolute(), ":", form, do_not_split_by_at_sign=True):
-        if form in ("db", "json"):  # a row keeps its labels under these two
-            for part in ("key_value_pairs", "data"):
-                atoms.info.update(atoms.info.pop(part, {}))
-            atoms.info.pop("unique_id", None)
+    if form not in ("db", "json"):
+        yield from iread(path.absolute(), ":", form, do_not_split_by_at_sign=True)
+        return
+    for row in connect(path.absolute(), form, use_lock_file=False, serial=True).select():
+        atoms = row.toatoms()
+        atoms.info = {**row.key_value_pairs, **row.data}  # ASE's own reader drops these labels
         yield atoms
 
 

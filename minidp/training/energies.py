@@ -20,7 +20,7 @@ _SAME_ENERGY = 1e-3  # eV
 def fit_element_energies(
     potential: Potential, data: Dataset, with_network: bool, free: np.ndarray | None = None
 ) -> None:
-    """Shift the element energies, or the `free` ones, by what composition explains of the errors."""
+    """Shift the element energies, or the `free` ones, by composition's share of the errors."""
 
     def predicted() -> Iterator[tuple[Frame, float]]:
         if not with_network:

@@ -175,7 +175,8 @@ def translate_input(settings: Mapping[str, Any], source: str) -> tuple[dict[str,
         raise
     except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise InputError(
-            f"{source}: a value has the wrong type or is zero ({error}). Check for numbers in quotes."
+            f"{source}: a value has the wrong type or is zero ({error}). "
+            "Check for numbers in quotes."
         ) from error
     reader.finish()
     notes = [f"{source} is a DeePMD-kit input. config.yaml in the output shows it in our terms."]
