@@ -3,7 +3,7 @@
 import json
 import typing
 
-from minidp.config import Config
+from minidp.config import Config, Source
 from minidp.config.section import Section
 
 INTRODUCTION = """\
@@ -16,9 +16,9 @@ minidp train config.yaml training.steps=500 ops.kernels=torch   # any key can be
 ```
 
 Paths are relative to the working directory. An unknown or repeated key is an error. `1e-3` is a
-number and `No` is an element, as in YAML 1.2. A config may be up to 1 MB, 20 levels deep, and
-use 100 aliases. Overriding one of `steps`, `epochs` and `minutes` clears the other two, and the
-same goes for `batch_size` and `batch_atoms`.
+number and `No` is an element, as in YAML 1.2. A config may be up to 1 MB and 20 levels deep, with
+100 aliases and 200,000 values. Overriding one of `steps`, `epochs` and `minutes` clears the other
+two, and the same goes for the three `batch_` keys.
 """
 
 
@@ -39,3 +39,4 @@ print(table(Config, ["output"]))
 for name, field in Config.model_fields.items():
     if isinstance(section := field.annotation, type) and issubclass(section, Section):
         print(f"\n## `{name}`\n\n{section.__doc__}\n\n{table(section, list(section.model_fields))}")
+print(f"\n## A source\n\n{Source.__doc__}\n\n{table(Source, [*Source.__annotations__])}")

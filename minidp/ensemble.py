@@ -34,7 +34,7 @@ class Ensemble:
 def mean(results: Sequence[Prediction]) -> Prediction:
     names = [f.name for f in fields(Prediction) if getattr(results[0], f.name) is not None]
     means = {name: np.mean([getattr(r, name) for r in results], axis=0) for name in names}
-    return replace(results[0], **means | {"energy": float(means["energy"])})
+    return replace(results[0], energy=float(means.pop("energy")), **means)
 
 
 def force_deviations(results: Sequence[Prediction]) -> np.ndarray:

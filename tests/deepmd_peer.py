@@ -12,9 +12,11 @@ os.dup2(2, 1)
 
 def dp(folder, arguments):
     from deepmd.main import main
+    from deepmd.pt.utils import env
 
     os.chdir(folder)
     main(["--pt", *arguments.split()])
+    env.CUSTOM_OP_USE_JIT = False  # training leaves this set, and then no model can be loaded
 
 
 def predict(model, frames, head=None):

@@ -114,7 +114,7 @@ class _Network(Section):
 class ModelConfig(_Network):
     """What is computed. A key left at null follows from the training data."""
 
-    preset: Literal["small", "medium", "large"] = Field("medium", exclude=True)
+    preset: Literal["small", "medium", "large"] = Field(default="medium", exclude=True)
     """Sets the depth and the widths; other keys override it."""
     elements: Elements | None = None
     """The elements that the model knows. Default: those in the data."""

@@ -49,7 +49,14 @@ def _row(frame: Frame, index: int, kind: int) -> np.ndarray:
     energy = np.nan if frame.energy is None else frame.energy
     head = [len(s), index, kind, frame.weight, energy, frame.forces is not None, *s.pbc]
     stress = [np.nan] * 6 if frame.stress is None else frame.stress
-    parts = [head, [len(x) for x in inputs], stress, s.cell.ravel(), s.numbers, s.positions.ravel()]
+    parts: list[Any] = [
+        head,
+        [len(x) for x in inputs],
+        stress,
+        s.cell.ravel(),
+        s.numbers,
+        s.positions.ravel(),
+    ]
     forces = () if frame.forces is None else frame.forces.ravel()
     return np.concatenate([*parts, forces, *inputs], dtype=np.float64)
 

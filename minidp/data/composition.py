@@ -19,7 +19,7 @@ def fit_composition(
     rows = (np.append(np.bincount(t, minlength=size), energy) / len(t) for t, energy in frames)
     triangle, total, count = np.zeros((0, size + 1)), np.zeros(size + 1), 0
     while chunk := list(islice(rows, _CHUNK)):  # QR keeps the problem, at a fixed size
-        triangle = np.linalg.qr(np.vstack([triangle, *chunk]), mode="r")
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, *chunk]), mode="r"))
         total, count = total + np.sum(chunk, axis=0), count + len(chunk)
     used = (total[:size] > 0) & (True if free is None else free)
     energies = np.zeros(size)

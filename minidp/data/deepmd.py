@@ -198,6 +198,6 @@ def read_with_dpdata(path: Path, form: str) -> Iterator[Entry]:
     arrays = {new: (str(path), partial(data.get, old)) for old, new in names.items() if old in data}
     types, elements = (
         _types(data["atom_types"], str(path)),
-        _elements(data["atom_names"], str(path)),
+        _elements(list(data["atom_names"]), str(path)),
     )
     yield from _read_set(str(path), arrays, types, elements, not data.get("nopbc"), True)

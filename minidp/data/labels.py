@@ -90,7 +90,7 @@ def _agree(stresses: list[Any]) -> bool:
 
 def _weight(entry: Entry, key: str | None) -> float:
     key = key or next((k for k in entry.found if k.lower() in ("config_weight", "numb_copy")), None)
-    if key not in entry.found:
+    if key is None or key not in entry.found:
         return 1.0
     value = np.asarray(entry.found[key])
     if value.dtype.kind not in "fiu" or value.size != 1 or not 0 <= value.item() < np.inf:

@@ -32,8 +32,8 @@ def fingerprint(*sets: Iterable[Frame]) -> str:
             stress = None if frame.stress is None else frame.stress.astype(np.float32)
             for part in (s.numbers, s.positions, s.cell, s.pbc, frame.energy, frame.forces, stress):
                 digest.update(np.asarray([] if part is None else part, "<f8").tobytes())
-            for part in (frame.weight, *(s.inputs[key] for key in sorted(s.inputs))):
-                digest.update(np.asarray(part, "<f8").tobytes())
+            for extra in (frame.weight, *(s.inputs[key] for key in sorted(s.inputs))):
+                digest.update(np.asarray(extra, "<f8").tobytes())
         digest.update(b"end")
     return digest.hexdigest()
 

@@ -25,7 +25,7 @@ class Options:
     """One section's."""
 
     followed: Mapping[str, Any]  # with DeePMD-kit's defaults
-    neutral: Mapping[str, list[Any]] = field(default_factory=dict)  # followed only at these values
+    neutral: Mapping[str, Any] = field(default_factory=dict)  # each with the values that we follow
     ignored: str = ""  # they cannot change the model
 
 
