@@ -99,6 +99,17 @@ def run_mace(options: Any, task: Task, folder: Path, seed: int) -> dict[str, Any
     return dict(zip(COLUMNS, errors, strict=True)) | {"seconds": curve[-1][0], "curve": curve}
 
 
+def result_of(options: Any, name: str, engine: str, seed: int) -> tuple[Path, dict[str, Any]]:
+    """A run's folder and its errors. It is run only if it is not there yet."""
+    settings = [f"{options.minutes:g}min", *options.overrides] * (engine == "minidp")
+    folder = options.runs / "-".join([name, engine, *settings, str(seed)])
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (saved := folder / "result.json").exists():
+        run = run_minidp if engine == "minidp" else run_mace
+        saved.write_text(json.dumps(run(options, TASKS[name], folder, seed)))
+    return folder, json.loads(saved.read_text())
+
+
 def plot(results: dict[tuple[str, str], list[dict[str, Any]]], path: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import ScalarFormatter
@@ -137,13 +148,7 @@ def main() -> None:
     jobs += [(name, "MACE", 0) for name in options.tasks if options.mace]
     results: dict[tuple[str, str], list[dict[str, Any]]] = {}
     for name, engine, seed in jobs:
-        settings = [f"{options.minutes:g}min", *options.overrides] * (engine == "minidp")
-        folder = options.runs / "-".join([name, engine, *settings, str(seed)])
-        folder.mkdir(parents=True, exist_ok=True)
-        if not (saved := folder / "result.json").exists():
-            run = run_minidp if engine == "minidp" else run_mace
-            saved.write_text(json.dumps(run(options, TASKS[name], folder, seed)))
-        results.setdefault((name, engine), []).append(json.loads(saved.read_text()))
+        results.setdefault((name, engine), []).append(result_of(options, name, engine, seed)[1])
 
     def cell(runs: list[dict[str, Any]], key: str, scale: float) -> str:
         values = [run[key] for run in runs]

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from unittest.mock import patch
 
 import numpy as np
 
@@ -23,7 +24,9 @@ def predict(model, frames, head=None):
     from ase.io import read
     from deepmd.calculator import DP
 
-    calculator, results = DP(model, head=head), []
+    # Compiling a checkpoint takes most of the time. A frozen model is compiled already.
+    with patch("torch.jit.script", lambda module: module):
+        calculator, results = DP(model, head=head), []
     for atoms in read(frames, ":"):
         atoms.calc = calculator
         if "charge" in atoms.info:

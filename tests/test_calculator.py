@@ -81,13 +81,13 @@ def test_neb_with_one_calculator(potential):
     assert_allclose([image.get_potential_energy() for image in images], expected, atol=1e-10)
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 def test_phonons_have_three_zero_modes(potential, tmp_path):
     calculator = minidp.Calculator(potential)
     phonons = Phonons(crystal(), calculator, (1, 1, 1), delta=1e-4, name=tmp_path)
     phonons.run()
     phonons.read(method="standard", acoustic=False, symmetrize=0)
-    stiffness = np.sort(np.abs(np.linalg.eigvals(phonons.C_N[0])))
+    stiffness = np.sort(np.abs(np.linalg.eigvals(phonons.get_force_constant()[0])))
     assert stiffness[2] < 1e-4 * stiffness[-1]
 
 

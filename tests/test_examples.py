@@ -1,17 +1,21 @@
+import io
 import re
 import runpy
 import sys
+from contextlib import chdir, redirect_stdout
+from unittest.mock import patch
 
 import pytest
+from ase.calculators.emt import EMT
 
 from tests.helpers import ROOT, needs_native
 
 
-def run(monkeypatch, capsys, script, *arguments):
-    monkeypatch.chdir(ROOT)
-    monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
-    runpy.run_path(script, run_name="__main__")
-    return capsys.readouterr().out
+def run(script, *arguments):
+    argv = patch.object(sys, "argv", [script, *map(str, arguments)])
+    with chdir(ROOT), argv, redirect_stdout(io.StringIO()) as out:
+        runpy.run_path(script, run_name="__main__")
+    return out.getvalue()
 
 
 def numbers(pattern, text):
@@ -19,21 +23,61 @@ def numbers(pattern, text):
 
 
 @needs_native
-def test_train_relax_and_md(tmp_path, monkeypatch, capsys):
+def test_train_relax_and_md(tmp_path):
     model, structure = tmp_path / "model.safetensors", "data/ethanol/test.extxyz"
     overrides = ["training.steps=150", "training.validations=1", f"output={tmp_path}"]
-    out = run(monkeypatch, capsys, "examples/train.py", *overrides)
+    out = run("examples/train.py", *overrides)
     assert numbers(r"RMSE: (\S+)", out)[0] < 0.4
     assert numbers(r"model (\S+)", out) == pytest.approx(numbers(r"DFT (\S+)", out), abs=0.3)
 
-    out = run(monkeypatch, capsys, "examples/relax.py", model, structure, "--steps", 20)
+    out = run("examples/relax.py", model, structure, "--steps", 20)
     assert numbers(r"change: (\S+)", out)[0] < -0.1
 
-    out = run(monkeypatch, capsys, "examples/md.py", model, structure, "--steps", 100)
+    out = run("examples/md.py", model, structure, "--steps", 100)
     drifts = numbers(r"(\S+) meV/atom", out)
     assert len(drifts) == 11 and max(map(abs, drifts)) < 2
 
 
-def test_the_config_page_is_current(monkeypatch, capsys):
-    page = run(monkeypatch, capsys, "docs/make_config_page.py")
+@pytest.fixture(scope="module")
+def copper(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples") / "copper"
+    return folder, run(
+        "examples/active_learning.py", "--folder", folder, "--rounds=2", "--steps=200"
+    )
+
+
+@needs_native
+def test_active_learning_lowers_the_error(copper):
+    first, second = numbers(r"RMSE: (\S+)", copper[1])
+    assert second < 0.5 * first
+
+
+@needs_native
+@pytest.mark.parametrize(
+    ("command", "pattern", "tolerance"),
+    [
+        ("relax.py", r"^converged(?s:.*)change: (\S+)", {"abs": 0.01}),
+        ("eos.py", r": (\S+)", {"rel": 0.15}),
+        ("phonons.py --repeat=2", r"(?:from|to) (\S+)", {"abs": 0.5}),
+        ("neb.py", r"barrier: (\S+) eV$", {"abs": 0.2}),
+        ("npt.py --steps=200 --gpa=5", r"volume: (\S+)", {"rel": 0.01}),
+    ],
+)
+def test_everyday_ase_agrees_with_the_labeller(copper, command, pattern, tolerance):
+    script, *flags = command.split()
+    arguments = f"examples/{script}", copper[0] / "model0", copper[0] / "crystal.extxyz", *flags
+    ours = numbers(pattern, run(*arguments))
+    with patch("minidp.Calculator", lambda *_, **__: EMT()):
+        assert ours and ours == pytest.approx(numbers(pattern, run(*arguments)), **tolerance)
+
+
+@needs_native
+def test_fine_tuning(copper):
+    files = (copper[0] / name for name in ("model0", "test.extxyz", "test.extxyz"))
+    scratch, tuned = numbers(r"RMSE: (\S+)", run("examples/fine_tune.py", *files, "--steps=20"))
+    assert tuned < scratch
+
+
+def test_the_config_page_is_current():
+    page = run("docs/make_config_page.py")
     assert page == (ROOT / "docs/config.md").read_text("utf-8"), "run `make docs`"

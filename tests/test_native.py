@@ -134,13 +134,17 @@ def test_any_thread_count_and_exact_repeats(threads, count):
 
 @needs_native
 @pytest.mark.parametrize("layers", [3, 6, 8, 12])
-def test_rebuilt_angles_change_no_bit(monkeypatch, layers):
+def test_keeping_or_rebuilding_changes_no_bit(monkeypatch, layers):
     def run():
         potential = random_potential(NATIVE, layers=layers, precision="float32", residual_init=0.1)
         forces = potential.evaluate(graph_of(potential, MIXED)).forces
         return forces, loss_gradients(potential, MIXED), potential.ops.native._workspace.size
 
+    kept = run()
+    monkeypatch.setattr("minidp.ops.native.kernels.KEEP_BELOW", 0)
     stored = run()
+    torch.testing.assert_close(kept[:2], stored[:2], atol=0, rtol=0)
+    assert stored[2] < kept[2]
     monkeypatch.setattr("minidp.ops.native.kernels.LEAN_ABOVE", 0)
     rebuilt = run()
     torch.testing.assert_close(rebuilt[:2], stored[:2], atol=0, rtol=0)
@@ -164,7 +168,9 @@ def test_non_contiguous_tensors():
     potential = random_potential(NATIVE)
     graph = graph_of(potential, MIXED)
     expected = potential.evaluate(graph).forces
-    strided = {name: torch.stack([t, t], -1)[..., 0] for name, t in vars(graph).items()}
+    strided = {
+        name: torch.stack([t, t], -1)[..., 0] for name, t in vars(graph).items() if t is not None
+    }
     for weight in potential.network.parameters():
         weight.data = torch.stack([weight.data] * 2, -1)[..., 0]
     assert torch.equal(potential.evaluate(replace(graph, **strided)).forces, expected)

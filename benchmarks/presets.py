@@ -1,0 +1,43 @@
+"""Each preset's size, its cost on 192 atoms of water, and its errors on acetylacetone.
+
+Shares accuracy.py's --runs, so a run that is there is not repeated.
+"""
+
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+
+from accuracy import result_of
+from common import hardware, number, parser_for, print_table, seconds, water
+
+import minidp
+
+
+def force_call(preset: str, inputs: Path) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        config = {"data": {"train": inputs / "data/water/data_0"}, "output": folder}
+        overrides = [f"model.preset={preset}", "training.steps=0", "training.report=false"]
+        potential, atoms = minidp.train(config, overrides), water(inputs)
+    return seconds(lambda: potential.predict(atoms), 50)
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--minutes", type=float, default=5)
+    parser.add_argument("--runs", type=lambda p: Path(p).absolute(), default="runs/accuracy")
+    options, rows = parser.parse_args(), []
+    print(hardware())
+    for preset in ("small", "medium", "large"):
+        overrides = [f"model.preset={preset}"] * (preset != "medium")
+        settings = Namespace(**vars(options), overrides=overrides)
+        folder, result = result_of(settings, "acetylacetone", "minidp", 0)
+        hot = minidp.test(folder, options.inputs / "data/acetylacetone/test_MD_600K.xyz")
+        cost = minidp.inspect(folder)["weights"], 1000 * force_call(preset, options.inputs)
+        errors = 1000 * result["forces_rmse"], 1000 * hot["forces_rmse"]
+        rows.append([f"`{preset}`", *map(number, (*cost, result["steps"], *errors))])
+    errors = [f"Force RMSE, {kelvin} K (meV/Å)" for kelvin in (300, 600)]
+    print_table(["Preset", "Weights", "Force call (ms)", "Steps", *errors], rows)
+
+
+if __name__ == "__main__":
+    main()
