@@ -102,7 +102,8 @@ def test_dft_outputs(tmp_path, name):
 @pytest.mark.parametrize("name", OUTPUTS)
 def test_an_unfinished_job_is_named(tmp_path, name):
     whole, shorter = OUTPUTS[name](FRAMES), OUTPUTS[name](FRAMES[:2])
-    assert whole.startswith(cut := "".join(shorter.splitlines(True)[:-1]))
+    cut = "".join(shorter.splitlines(True)[:-1])
+    assert whole.startswith(cut)
     (tmp_path / name).write_text(cut)
     with pytest.warns(UserWarning, match="frame 2: the job stopped"):
         assert len(read_data(tmp_path)) == 2
