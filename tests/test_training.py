@@ -19,7 +19,7 @@ from minidp.training.loss import batch_loss
 from minidp.training.muon import orthogonalize
 from minidp.training.optimizer import Optimizer
 from minidp.training.ranks import Ranks
-from minidp.training.schedule import learning_rate
+from minidp.training.schedule import learning_rate, with_weight_decay
 from tests.helpers import (
     SHARED,
     alloy,
@@ -156,6 +156,14 @@ def test_lengths_of_a_run(tmp_path):
     assert [learning_rate(settings, share) for share in (0.1, 0.2, 0.6)] == pytest.approx(
         [0.5, 1, 0.5]
     )
+
+
+def test_weight_decay_follows_the_size_of_the_data():
+    def decay(batches, **settings):
+        return with_weight_decay(TrainingConfig(**settings), batches).weight_decay
+
+    assert [decay(10), decay(2000), decay(10, init_from="a")] == pytest.approx([0.1, 0.01, 0.001])
+    assert decay(10, weight_decay=0) == 0
 
 
 def test_best_and_last_models(tmp_path):

@@ -93,8 +93,9 @@ class TrainingConfig(Section):
     """And then multiplies it by this. Default: what ends at `final_learning_rate`."""
     warmup: Fraction = 0.03
     """The share of the run spent warming up."""
-    weight_decay: NonNegativeFloat = 1e-3
-    """Decoupled decay: with `muon` of hidden matrices, with `adamw` of all weights."""
+    weight_decay: NonNegativeFloat | None = None
+    """Decoupled decay: with `muon` of hidden matrices, with `adamw` of all weights.
+    Default: up to 0.1, by the size of the data."""
     adam_betas: tuple[Fraction, Fraction] = (0.9, 0.99)
     """The decay rates of Adam's two moments."""
     clip_norm: PositiveFloat | None = 10.0

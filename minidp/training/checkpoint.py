@@ -88,6 +88,8 @@ class Checkpoint:
 
     def _check_same_run(self, config: Config, model: Architecture, data: str) -> None:
         cure = "Restore it to resume, or start a new run from this one with training.init_from."
+        if self.header["data"] != data:
+            raise InputError(f"{self.path}: the data has changed since this checkpoint. {cure}")
         saved = self.header["config"]
         before = saved | {"model": model.model_dump(mode="json")}
         now = {
@@ -104,5 +106,3 @@ class Checkpoint:
                     raise InputError(
                         f"{self.path}: {section}.{key} was {old} and is now {value}. {cure}"
                     )
-        if self.header["data"] != data:
-            raise InputError(f"{self.path}: the data has changed since this checkpoint. {cure}")

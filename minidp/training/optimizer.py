@@ -47,6 +47,7 @@ def _unfrozen(network: Network, freeze: list[str]) -> dict[str, Tensor]:
 class Optimizer:
     def __init__(self, network: Network, config: TrainingConfig) -> None:
         self.config, named = config, _unfrozen(network, config.freeze)
+        self.decay = config.weight_decay or 0.0
         kinds = {name: _kind(name, weight) for name, weight in named.items()}
         self.weights = {name: named[name] for name in sorted(named, key=kinds.__getitem__)}
         self.flat = torch.cat([weight.detach().flatten() for weight in self.weights.values()])
@@ -109,7 +110,7 @@ class Optimizer:
     def _adam(self, states: list[Tensor], rate: float, step: int) -> None:
         (weight, first, second, gradient), betas = states, self.config.adam_betas
         if self.config.optimizer == "adamw":
-            weight *= 1 - rate * self.config.weight_decay
+            weight *= 1 - rate * self.decay
         first.lerp_(gradient, 1 - betas[0])
         second.lerp_(gradient.square_(), 1 - betas[1])
         spread = torch.div(second, 1 - betas[1] ** step, out=gradient).sqrt_().add_(ADAM_EPSILON)
@@ -117,7 +118,7 @@ class Optimizer:
 
     def _muon(self, rate: float) -> None:
         gradient, momentum = self.gradient[: self.hidden_end], self.first[: self.hidden_end]
-        self.flat[: self.hidden_end] *= 1 - rate * self.config.weight_decay
+        self.flat[: self.hidden_end] *= 1 - rate * self.decay
         momentum.lerp_(gradient, 1 - MUON_MOMENTUM)
         gradient.lerp_(momentum, MUON_MOMENTUM)  # Nesterov's look ahead
         updates = orthogonalize(self.gradients[: len(self.hidden)])
