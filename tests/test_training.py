@@ -158,6 +158,14 @@ def test_lengths_of_a_run(tmp_path):
     )
 
 
+def test_saved_models_have_no_energy_offset(tmp_path):
+    config = small_run(tmp_path, [labelled(alloy(seed)) for seed in range(9)])
+    potential = minidp.train(config, ["data.valid_fraction=0", "model.elements=[Cu, Ni, Au]"])
+    frames = read(tmp_path / "train.extxyz", ":")
+    errors = [potential.predict(atoms).energy - atoms.get_potential_energy() for atoms in frames]
+    assert abs(np.median(errors)) < 1e-9 < np.std(errors) and potential.element_energies[2] == 0
+
+
 def test_weight_decay_follows_the_size_of_the_data():
     def decay(batches, **settings):
         return with_weight_decay(TrainingConfig(**settings), batches).weight_decay

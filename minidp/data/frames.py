@@ -3,10 +3,12 @@
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
 import numpy as np
+from ase.data import chemical_symbols
 
 from minidp.config import DataConfig, Reading, Source, validate
 from minidp.data.cache import MappedFrames, cache_path, stamp, write_cache
@@ -41,6 +43,11 @@ class Frames:
 
     def __iter__(self) -> Iterator[Frame]:
         return map(self.__getitem__, range(len(self)))
+
+    @cached_property
+    def elements(self) -> list[str]:
+        numbers = {number for frame in self for number in frame.structure.numbers.tolist()}
+        return [chemical_symbols[number] for number in sorted(numbers)]
 
     def select(self, which: np.ndarray) -> "Frames":
         return Frames(self._store, self._chosen[which])

@@ -12,9 +12,10 @@ from minidp.data import Dataset, Frame, Frames
 from minidp.data.composition import fit_composition
 from minidp.errors import InputError
 from minidp.graph import Structure
-from minidp.potential import Potential
+from minidp.potential import PREDICT_ATOMS, Potential, group_by_atoms
 
 _SAME_ENERGY = 1e-3  # eV
+_CENTERING_ATOMS = 8000
 
 
 def fit_element_energies(
@@ -35,6 +36,21 @@ def fit_element_energies(
     )
     shifts = torch.from_numpy(fit_composition(gaps, len(potential.elements), free))
     potential.element_energies = potential.element_energies + shifts.to(potential.ops.device)
+
+
+def center_energies(potential: Potential, data: Dataset) -> None:
+    """Remove the median error per atom of a sample. Each step moves all energies together, and
+    until the rate is near zero that is most of the energy error."""
+    order, sizes = np.random.default_rng(0).permutation(len(data)), data.frames.sizes
+    sample = order[: 1 + np.searchsorted(np.cumsum(sizes[order]), _CENTERING_ATOMS)]
+    errors, present = [], torch.zeros_like(potential.element_energies)
+    for run in group_by_atoms(sizes[sample], PREDICT_ATOMS):
+        batch = data.batch(sample[run].tolist(), potential)
+        if label := batch.labels.get("energy"):
+            errors += label.errors(potential.evaluate(batch.graph).energy).tolist()
+    present[[potential.elements.index(symbol) for symbol in data.frames.elements]] = 1
+    if errors:
+        potential.element_energies = potential.element_energies - np.median(errors) * present
 
 
 def _isolated_energies(frames: Frames) -> dict[str, float]:
@@ -67,7 +83,7 @@ class LoneAtoms:
         if (given := config.element_energies) == "fit":
             return None
         energies = given if isinstance(given, dict) else _isolated_energies(frames)
-        needed = {chemical_symbols[z] for frame in train for z in frame.structure.numbers.tolist()}
+        needed = set(train.elements)
         if missing := sorted(needed - energies.keys()):
             raise InputError(
                 f"data.element_energies: there is no lone atom's energy for {', '.join(missing)}. "

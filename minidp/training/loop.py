@@ -12,7 +12,7 @@ from minidp.errors import InputError
 from minidp.potential import Potential, assemble
 from minidp.training.checkpoint import save_checkpoint
 from minidp.training.console import Console
-from minidp.training.energies import LoneAtoms
+from minidp.training.energies import LoneAtoms, center_energies
 from minidp.training.folder import RunFolder
 from minidp.training.loss import batch_loss, loss_weights
 from minidp.training.metrics import measure, summary
@@ -41,6 +41,7 @@ class Trainer:
     def __post_init__(self) -> None:
         self.settings = self.config.training
         self.sampler = Sampler(self.train.frames.sizes, self.settings)
+        self._averaged: tuple[int, Potential] | None = None
 
     def run(self, console: Console, started: float) -> None:
         """`started` is the monotonic time at which reading the data began."""
@@ -101,12 +102,17 @@ class Trainer:
         return value
 
     def averaged(self) -> Potential:
+        if self._averaged and self._averaged[0] == self.at.step:
+            return self._averaged[1]
         now = self.potential
         tensors = now.tensors() | self.optimizer.average
         source = f"the weights at step {self.at.step} (lower training.learning_rate)"
         model = assemble(now.architecture, tensors, source, None, now.ops.config, now.ops.device)
         if self.lone_atoms:
             self.lone_atoms.pin(model)
+        elif self.at.step and self.settings.loss == "length":  # DeePMD-kit's stays as it is there
+            center_energies(model, self.train)
+        self._averaged = self.at.step, model
         return model
 
     def unvalidated(self) -> bool:

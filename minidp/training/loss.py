@@ -13,7 +13,9 @@ from minidp.potential import Output
 from minidp.training.schedule import learning_rate
 
 STRESS_WEIGHT = 3.0
-_ROUNDING = 1e-4  # of the corner at zero error, where a length has no gradient
+# A length has a corner at zero error, rounded this much. One energy is a whole step's, so its
+# corner is wider: frames that are already right should not push.
+_ROUNDING, _ENERGY_ROUNDING = 1e-4, 3e-3
 
 
 def label_errors(output: Output, batch: Batch) -> dict[str, Tensor]:
@@ -25,7 +27,8 @@ def label_errors(output: Output, batch: Batch) -> dict[str, Tensor]:
 def summed_loss(errors: Tensor, label: Label, kind: str) -> Tensor:
     """One label's loss, summed over its rows."""
     if kind == "length":
-        rows = torch.sqrt(errors.reshape(len(errors), -1).square().sum(1) + _ROUNDING**2)
+        corner = _ENERGY_ROUNDING if errors.dim() == 1 else _ROUNDING
+        rows = torch.sqrt(errors.reshape(len(errors), -1).square().sum(1) + corner**2) - corner
     else:  # of whole energies and virials, over the number of atoms
         errors = errors if label.divisor is None else errors * label.divisor
         rows = errors.reshape(len(errors), -1).square().mean(1)
