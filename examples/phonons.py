@@ -17,7 +17,7 @@ options = parser.parse_args()
 
 atoms, calculator = read(options.structure, 0), minidp.Calculator(options.model, dtype="float64")
 with tempfile.TemporaryDirectory() as folder:
-    phonons = Phonons(atoms, calculator, [options.repeat] * 3, name=f"{folder}/forces")
+    phonons = Phonons(atoms, calculator, (options.repeat,) * 3, name=f"{folder}/forces")
     phonons.run()
     phonons.read()
 
