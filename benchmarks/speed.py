@@ -93,6 +93,17 @@ def forward_gflop(potential: Potential, inputs: Path) -> float:
     return total / 1e9
 
 
+def report_threads(ask: Contender, rounds: int) -> None:
+    """A virtual machine's two cores are at times one real core. Two separate calls show when."""
+    one, two, separate = np.array([ask("thread_times") for _ in range(rounds)]).T
+    print(f"Two threads against one: {spread(one / two)}")
+    print(f"Two separate one-thread calls at once: {spread(2 * one / separate)}")
+    if (real := separate < 1.1 * one).any():
+        print(
+            f"Two threads, in the {real.sum()} rounds with two real cores: {spread((one / two)[real])}"
+        )
+
+
 def compare(options: Any, engines: list[str]) -> dict[str, dict[str, list[float]]]:
     """Seconds by task and engine, one value for each round."""
     contenders = {engine: Contender(engine, options) for engine in engines}
@@ -114,12 +125,7 @@ def compare(options: Any, engines: list[str]) -> dict[str, dict[str, list[float]
                     ask("force_call", repeat, calls * (5 if engine == "native" else 1))
                 )
 
-    native, ratios = contenders["native"], []
-    for _ in range(options.rounds):
-        pair = [(native("threads", count), native("force_call", ONE, 3))[1] for count in (1, 2)]
-        ratios.append(pair[0] / pair[1])
-    print(f"Two threads against one: {spread(ratios)}")
-    native("threads", os.cpu_count())
+    report_threads(native := contenders["native"], 6 * options.rounds)
 
     last, steps = slice(-options.rounds, None), options.rounds + 3
     if options.peer:

@@ -4,6 +4,7 @@ import json
 import resource
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +45,21 @@ class Worker:
 
         return seconds(call, calls)
 
-    def threads(self, count: int) -> None:
-        torch.set_num_threads(count)
+    def thread_times(self) -> list[float]:
+        """A force call on one thread, on two, and as two separate calls at once."""
+        import minidp
+
+        def call(calculator: Any, threads: int) -> float:
+            torch.set_num_threads(threads)
+            return seconds(lambda: calculator.calculate(atoms), 3)
+
+        atoms, before = water(self.inputs), torch.get_num_threads()
+        both = [self.calculator, minidp.Calculator(self.model, device="cpu")]
+        times = [call(self.calculator, threads) for threads in (1, 2)]
+        with ThreadPoolExecutor(2) as pool:
+            times.append(max(pool.map(call, both, (1, 1))))
+        torch.set_num_threads(before)
+        return times
 
     def peak_bytes(self) -> int:
         unit = 1 if sys.platform == "darwin" else 1024
