@@ -19,12 +19,13 @@ def summary(errors: list[np.ndarray]) -> list[str]:
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("overrides", nargs="*", help="for minidp, such as training.minutes=30")
+    parser.add_argument("overrides", nargs="*", help="for minidp, such as training.epochs=100")
     options = parser.parse_args()
     print(hardware())
     path: Path = options.inputs / "data/mptrj/mptrj-random-1k.xyz"
     with tempfile.TemporaryDirectory() as folder:
         config = {"data": {"train": path, "valid_fraction": 0.1}, "output": folder}
+        config["training"] = {"epochs": 20}
         minidp.train(config, options.overrides)
         # The last model, not the best, which these very frames would have chosen.
         potential = minidp.load(f"{folder}/last.safetensors")

@@ -32,12 +32,13 @@ PLAINEST = {
 
 
 def compare(name: str, naive: Work, optimised: Work, device: torch.device) -> list[str]:
-    """The two take turns, for about a second."""
+    """The two take turns, for at least about a second."""
 
     def timed(work: Work) -> float:
         return seconds(lambda: (work(), device.type == "cuda" and torch.cuda.synchronize()))
 
-    rounds = min(100, max(7, int(1 / (timed(naive) + timed(optimised)))))
+    timed(naive), timed(optimised)
+    rounds = min(100, max(15, int(1 / (timed(naive) + timed(optimised)))))
     slow, fast = map(
         median, zip(*[(timed(naive), timed(optimised)) for _ in range(rounds)], strict=True)
     )
@@ -181,6 +182,7 @@ def step_cases(device: torch.device) -> Iterator[Case]:
     variants += [{"layout": "padded"}, {"device_indices": True}]
     variants += [{"kernels": "auto"}] * (device.type == "cpu")
     plainest = training_step({}, device)
+    seconds(plainest, 10)  # until the allocator has settled
     for flags in variants:
         name = ", ".join(f"`{key}: {str(value).lower()}`" for key, value in flags.items())
         yield name, plainest, training_step(flags, device)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -54,19 +53,6 @@ class Contender:
         self.process.communicate()
 
 
-def peer_training_steps(options: Any, steps: int) -> list[float]:
-    settings = json.loads((options.inputs / "peers/dpa3-water.json").read_text())
-    settings["training"] |= {"numb_steps": steps, "disp_freq": 1}
-    settings["training"]["training_data"]["systems"] = [str(options.inputs / "data/water/data_0")]
-    (options.scratch / "input.json").write_text(json.dumps(settings))
-    command = [options.peer / "bin/dp", "--pt", "train", "input.json", "--skip-neighbor-stat"]
-    environment = os.environ | PEER_ENVIRONMENT
-    result = subprocess.run(
-        command, cwd=options.scratch, env=environment, capture_output=True, text=True, check=True
-    )
-    return [float(t) for t in re.findall(r"wall time = (\S+) s", result.stdout + result.stderr)]
-
-
 def peak_gflops(scratch: Path) -> float:
     flags = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp"]
     subprocess.run(["g++", *flags, HERE / "peak.cpp", "-o", scratch / "peak"], check=True)
@@ -99,9 +85,7 @@ def report_threads(ask: Contender, rounds: int) -> None:
     print(f"Two threads against one: {spread(one / two)}")
     print(f"Two separate one-thread calls at once: {spread(2 * one / separate)}")
     if (real := separate < 1.1 * one).any():
-        print(
-            f"Two threads, in the {real.sum()} rounds with two real cores: {spread((one / two)[real])}"
-        )
+        print(f"In the {real.sum()} rounds with two real cores: {spread((one / two)[real])}")
 
 
 def compare(options: Any, engines: list[str]) -> dict[str, dict[str, list[float]]]:
@@ -125,20 +109,19 @@ def compare(options: Any, engines: list[str]) -> dict[str, dict[str, list[float]
                     ask("force_call", repeat, calls * (5 if engine == "native" else 1))
                 )
 
-    report_threads(native := contenders["native"], 6 * options.rounds)
+    report_threads(contenders["native"], 6 * options.rounds)
 
-    last, steps = slice(-options.rounds, None), options.rounds + 3
-    if options.peer:
-        contenders.pop("deepmd").close()
-    step = {
-        engine: ask("training_steps", "adamw", steps)[last] for engine, ask in contenders.items()
-    }
-    muon = native("training_steps", "muon", steps)[last]
-    print(f"A training step with Muon instead of AdamW: {spread(muon, 1000)} ms")
+    contenders["muon"] = Contender("native", options)
+    step: dict[str, list[float]] = {engine: [] for engine in contenders}
+    for engine, ask in contenders.items():
+        ask("train", "muon" if engine == "muon" else "adamw", options.rounds + 3)
+        ask("go on"), ask("go on")  # the first three steps warm up
+    for _ in range(options.rounds):
+        for engine, ask in contenders.items():
+            step[engine].append(ask("go on"))
+    print(f"A training step with Muon instead of AdamW: {spread(step.pop('muon'), 1000)} ms")
     for ask in contenders.values():
         ask.close()
-    if options.peer:
-        step["deepmd"] = peer_training_steps(options, steps)[last]
     return times | {"Training step, 192 atoms": step}
 
 
@@ -180,8 +163,11 @@ def report_sizes(options: Any) -> None:
             for n, t, peak in rows
         ],
     )
-    each = {atoms: t / atoms for atoms, t, _ in curves["native"]}
-    print(f"\nTime for each atom, from 1,536 to 24,000 atoms: {each[24000] / each[1536] - 1:+.0%}")
+    ask = Contender("native", options)
+    ask("force_call", [5, 5, 5], 1)
+    growth = [ask("force_call", [5] * 3, 1) / ask("force_call", [2] * 3, 5) for _ in range(3)]
+    print(f"\nTime for each atom, at 24,000 atoms over that at 1,536: {spread(growth, 8 / 125)}")
+    ask.close()
     ask = Contender("native", options)
     resident = ask("md_bytes", 10_000)
     ask.close()

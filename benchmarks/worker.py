@@ -1,12 +1,16 @@
 """One contender of speed.py, in a process of its own: a JSON request and a JSON answer a line."""
 
 import json
+import logging
 import resource
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -65,34 +69,48 @@ class Worker:
         unit = 1 if sys.platform == "darwin" else 1024
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
-    def training_steps(self, optimizer: str, steps: int) -> list[float]:
-        """Each step of a real run: finding the batch, the passes, clipping and the optimiser."""
-        from unittest.mock import patch
+    def train(self, optimizer: str, steps: int) -> None:
+        """A real run. Each step is answered with its time, and waits for another request."""
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            (self._train_deepmd if self.engine == "deepmd" else self._train)(optimizer, steps)
 
+    def _train(self, optimizer: str, steps: int) -> None:
         import minidp
         from minidp.training.loop import Trainer
 
-        times, step = [], Trainer.step
+        step = Trainer.step
 
         def timed(trainer: Trainer) -> float:
-            losses = []
-            times.append(seconds(lambda: losses.append(step(trainer))))
-            return losses[0]
+            start, loss = time.perf_counter(), step(trainer)
+            answer_and_wait(time.perf_counter() - start)
+            return loss
 
+        settings = {"init_from": self.model, "optimizer": optimizer, "learning_rate": 1e-3}
+        settings |= {"steps": steps, "batch_size": 1, "validations": 1, "device": "cpu"}
+        settings |= {"refit": False, "report": False, "loss": "squared"}
+        data = {"train": self.inputs / "data/water/data_0", "valid_fraction": 0.01}
         # The neighbour search counts too, as it does for the peer.
-        uncached = patch("minidp.data.dataset.CACHE_BYTES", 0)
-        with (
-            tempfile.TemporaryDirectory() as out,
-            patch.object(Trainer, "step", timed),
-            uncached,
-        ):
-            settings = {"init_from": self.model, "optimizer": optimizer, "learning_rate": 1e-3}
-            settings |= {"steps": steps, "batch_size": 1, "validations": 1, "device": "cpu"}
-            settings |= {"refit": False, "report": False}
-            data = {"train": self.inputs / "data/water/data_0", "valid_fraction": 0.01}
-            ops = {"kernels": self.engine}
-            minidp.train({"data": data, "training": settings, "ops": ops, "output": out})
-        return times
+        with patch.object(Trainer, "step", timed), patch("minidp.data.dataset.CACHE_BYTES", 0):
+            minidp.train({"data": data, "training": settings, "ops": {"kernels": self.engine}})
+
+    def _train_deepmd(self, optimizer: str, steps: int) -> None:
+        from deepmd.main import main
+
+        settings = json.loads((self.inputs / "peers/dpa3-water.json").read_text())
+        settings["training"] |= {"numb_steps": steps, "disp_freq": 1}
+        settings["training"]["training_data"]["systems"] = [str(self.inputs / "data/water/data_0")]
+        Path("input.json").write_text(json.dumps(settings))
+        start = time.perf_counter()
+
+        def after_each_step(record: logging.LogRecord) -> bool:
+            nonlocal start
+            if "wall time" in record.getMessage():
+                answer_and_wait(time.perf_counter() - start)
+                start = time.perf_counter()
+            return True
+
+        logging.getLogger("deepmd.pt.train.training").addFilter(after_each_step)
+        main(["--pt", "train", "input.json", "--skip-neighbor-stat"])
 
     def md_bytes(self, steps: int) -> list[int]:
         """Resident memory after each tenth of a run."""
@@ -108,9 +126,15 @@ class Worker:
         return resident
 
 
+def answer_and_wait(answer: Any) -> str:
+    print(json.dumps(answer), file=sys.__stdout__, flush=True)
+    return sys.stdin.readline()
+
+
 if __name__ == "__main__":
-    answers, sys.stdout = sys.stdout, sys.stderr
+    sys.stdout = sys.stderr
     worker = Worker(*sys.argv[1:])
-    for line in sys.stdin:
+    line = sys.stdin.readline()
+    while line:
         name, *arguments = json.loads(line)
-        print(json.dumps(getattr(worker, name)(*arguments)), file=answers, flush=True)
+        line = answer_and_wait(getattr(worker, name)(*arguments))
