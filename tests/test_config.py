@@ -63,6 +63,7 @@ def test_however_it_was_saved(tmp_path, saved):
             + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(10)),
             "200,000 values",
         ),
+        (BASE + "training:\n  seed:\xa01\n  steps: 2", "no-break spaces"),
         ("a: &a [*a]", "20 levels deep"),
         ("data: {train: a, energy_unit: MeV}", "'MeV' is no unit"),
         ("#" * 2_000_000, "1 MB limit"),

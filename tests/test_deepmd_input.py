@@ -63,6 +63,8 @@ def test_it_runs_unchanged(tmp_path, settings, capsys, name):
         ("model/descriptor/repflow", {"nlayer": 3}, "repflow.nlayer = 3"),
         ("model/descriptor/repflow", {"e_sel": "many"}, "wrong type"),
         ("model/fitting_net", {"numb_aparam": 1}, "fitting_net.numb_aparam"),
+        ("model/descriptor/repflow", {"use_dynamic_sel": "false"}, "use_dynamic_sel is in quotes"),
+        ("model/fitting_net", {"resnet_td": False}, "fitting_net.resnet_td"),
         ("model", {"model_dict": {}}, "multi-task training"),
         ("learning_rate", {"type": "cosine"}, "learning_rate.type = cosine"),
         ("loss", {"use_huber": True, "start_pref_ae": 1}, "use_huber.*start_pref_ae"),

@@ -71,6 +71,8 @@ def _parse(text: str | bytes, source: str) -> Any:
         if isinstance(error, yaml.reader.ReaderError):
             problem = "it is not UTF-8 text; save it as UTF-8"
         cure = " Indent with spaces, not tabs." if r"'\t'" in problem else ""
+        if isinstance(text, bytes) and "\xa0".encode() in text:
+            cure += " It holds no-break spaces, as from a web page; retype them."
         raise InputError(f"{source}: not valid YAML: {problem}.{cure}") from error
 
 

@@ -58,7 +58,7 @@ def is_deepmd_input(settings: Mapping[str, Any]) -> bool:
 def _batches(reader: Reader, size: Any) -> dict[str, Any]:
     if isinstance(size, list) and len(set(size)) == 1:
         size = size[0]
-    if isinstance(size, int):
+    if isinstance(size, int | float):
         return {"batch_size": size}
     if rule := re.fullmatch(r"(auto|max|mixed):(\d+)", "auto:32" if size == "auto" else str(size)):
         keys = {"auto": "batch_min_atoms", "max": "batch_atoms", "mixed": "batch_size"}
@@ -176,7 +176,7 @@ def translate_input(settings: Mapping[str, Any], source: str) -> tuple[dict[str,
     except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise InputError(
             f"{source}: a value has the wrong type or is zero ({error}). "
-            "Check for numbers in quotes."
+            "Compare it with a working input."
         ) from error
     reader.finish()
     notes = [f"{source} is a DeePMD-kit input. config.yaml in the output shows it in our terms."]

@@ -1,12 +1,16 @@
 """Sort DeePMD-kit's options into those that we follow, ignore, or must refuse."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Any
 
 from minidp.errors import InputError
 
 REQUIRED = object()
+_QUOTED_VALUE = re.compile(r"true|false|[-+]?[\d.]+(e[-+]?\d+)?", re.IGNORECASE)
+_ON_BY_DEFAULT = ["resnet_dt", "trainable", "update_angle"]  # misspelt, these would stay on
 _ALIASES = {
     "edge_init_use_dist": "edge_use_dist",
     "use_exp_switch": "use_env_envelope",
@@ -49,9 +53,15 @@ class Reader:
             if key.startswith("_") or value is None:
                 continue
             if key in options.followed:
+                if (
+                    key != "systems" and isinstance(value, str) and _QUOTED_VALUE.fullmatch(value)
+                ):  # "false" is true
+                    raise InputError(f"{self.source}: {prefix}{key} is in quotes. Remove them.")
                 result[key] = value
             elif key in options.ignored.split():
                 self.ignored.append(prefix + key)
+            elif value is False and get_close_matches(key, _ON_BY_DEFAULT, cutoff=0.8):
+                self.refuse(prefix + key, value)
             elif key not in options.neutral and not value:
                 self.ignored.append(prefix + key)  # a feature that is switched off
             elif value not in options.neutral.get(key, []):
