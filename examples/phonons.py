@@ -3,6 +3,7 @@
 import argparse
 import tempfile
 
+import numpy as np
 from ase import units
 from ase.io import read
 from ase.phonons import Phonons
@@ -22,6 +23,6 @@ with tempfile.TemporaryDirectory() as folder:
     phonons.read()
 
 points = atoms.cell.bandpath(npoints=0).special_points
-energies = phonons.band_structure(list(points.values()), verbose=False)
+energies = phonons.band_structure(np.array([*points.values()]), verbose=False)
 for name, terahertz in zip(points, energies * units._e / units._hplanck / 1e12, strict=True):
     print(f"{name}: from {terahertz.min():.2f} to {terahertz.max():.2f} THz")

@@ -134,6 +134,6 @@ class Ops:
             angles = graph.atom_count * graph.most_close**2
         features = model.layers * edges * (model.node_dim + model.edge_dim)
         features += (model.layers - 1) * angles * (model.edge_dim + model.angle_dim)
-        copies = 9 if training else 3.5  # that autograd keeps of each, as measured
+        copies = 12 if training else 5  # that autograd keeps of each, as measured
         purpose = f"The PyTorch path on {graph.atom_count} atoms"
         require_memory(features * copies * item_bytes, purpose)
