@@ -17,10 +17,11 @@ from minidp import import_deepmd
 from minidp.graph import Structure
 from minidp.potential import Potential
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 ONE = [1, 1, 1]
 SUPERCELLS = [ONE, [2, 1, 1], [2, 2, 2], [3, 3, 3], [5, 5, 5]]
 NAMES = {"native": "minidp", "torch": "minidp, PyTorch path", "deepmd": "DeePMD-kit"}
+Pair = tuple[Any, Any]  # seconds in each round: of the native kernels, and of the other
 
 
 class Contender:
@@ -38,6 +39,7 @@ class Contender:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,
+                cwd=tempfile.mkdtemp(dir=options.scratch),
                 env=os.environ | (PEER_ENVIRONMENT if peer else {}),
             )
 
@@ -111,18 +113,22 @@ def compare(options: Any, engines: list[str]) -> dict[str, dict[str, list[float]
 
     report_threads(contenders["native"], 6 * options.rounds)
 
-    contenders["muon"] = Contender("native", options)
-    step: dict[str, list[float]] = {engine: [] for engine in contenders}
-    for engine, ask in contenders.items():
-        ask("train", "muon" if engine == "muon" else "adamw", options.rounds + 3)
-        ask("go on"), ask("go on")  # the first three steps warm up
-    for _ in range(options.rounds):
-        for engine, ask in contenders.items():
-            step[engine].append(ask("go on"))
-    print(f"A training step with Muon instead of AdamW: {spread(step.pop('muon'), 1000)} ms")
     for ask in contenders.values():
         ask.close()
-    return times | {"Training step, 192 atoms": step}
+    return times
+
+
+def compare_training(options: Any, engine: str, optimizer: str = "adamw") -> Pair:
+    """Only two at a time, since the peer needs most of the memory."""
+    pair = Contender("native", options), Contender(engine, options)
+    for ask, own in zip(pair, ("adamw", optimizer), strict=True):
+        ask("train", own, options.rounds + 3)
+        ask("go on"), ask("go on")  # the first three steps warm up
+    times = np.array([[ask("go on") for ask in pair] for _ in range(options.rounds)])
+    for ask in pair:
+        ask.process.kill()  # what follows the last step is not measured
+        ask.close()
+    return times[:, 0], times[:, 1]
 
 
 def scaling(options: Any, engine: str, supercells: list[list[int]]) -> list[tuple[int, float, int]]:
@@ -191,20 +197,25 @@ def main() -> None:
         potential = import_deepmd(options.inputs / "deepmd/water-L6.pt")
         potential.save(options.model)
         engines = ["native", "torch"] + ["deepmd"] * bool(options.peer)
-        times = compare(options, engines)
+        times = {
+            task: {engine: (by["native"], by[engine]) for engine in engines[1:]}
+            for task, by in compare(options, engines).items()
+        }
+        times["Training step, 192 atoms"] = {e: compare_training(options, e) for e in engines[1:]}
+        adamw, muon = compare_training(options, "native", "muon")
+        print(f"A training step with Muon, over one with AdamW: {spread(np.divide(muon, adamw))}")
         print_table(
-            [
-                "",
-                *(f"{NAMES[e]} (ms)" for e in engines),
-                *(f"Against {NAMES[e]}" for e in engines[1:]),
-            ],
+            ["", "Against", "Its time (ms)", "minidp (ms)", "Speed-up"],
             [
                 (
                     task,
-                    *(spread(by[engine], 1000) for engine in engines),
-                    *(spread(np.divide(by[engine], by["native"])) for engine in engines[1:]),
+                    NAMES[engine],
+                    spread(other, 1e3),
+                    spread(own, 1e3),
+                    spread(np.divide(other, own)),
                 )
-                for task, by in times.items()
+                for task, pairs in times.items()
+                for engine, (own, other) in pairs.items()
             ],
         )
         peak, work = peak_gflops(options.scratch), forward_gflop(potential, options.inputs)
@@ -212,7 +223,7 @@ def main() -> None:
             f"\nThe machine's peak is {peak:.0f} GFLOP/s, and a forward sweep is {work:.1f} GFLOP."
         )
         for task, sweeps in [("Force call, 192 atoms", 2), ("Training step, 192 atoms", 6)]:
-            share = sweeps * work / peak / median(times[task]["native"])
+            share = sweeps * work / peak / median(times[task][engines[-1]][0])
             print(f"{task}: {share:.0%} of the peak, counting the {sweeps} sweeps that it needs")
         if not options.quick:
             report_sizes(options)

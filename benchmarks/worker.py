@@ -4,10 +4,8 @@ import json
 import logging
 import resource
 import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import chdir
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -71,8 +69,7 @@ class Worker:
 
     def train(self, optimizer: str, steps: int) -> None:
         """A real run. Each step is answered with its time, and waits for another request."""
-        with tempfile.TemporaryDirectory() as folder, chdir(folder):
-            (self._train_deepmd if self.engine == "deepmd" else self._train)(optimizer, steps)
+        (self._train_deepmd if self.engine == "deepmd" else self._train)(optimizer, steps)
 
     def _train(self, optimizer: str, steps: int) -> None:
         import minidp
