@@ -19,28 +19,33 @@ def summary(errors: list[np.ndarray]) -> list[str]:
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("overrides", nargs="*", help="for minidp, such as training.epochs=100")
+    parser.add_argument("overrides", nargs="*", help="for minidp, such as training.minutes=30")
     options = parser.parse_args()
     print(hardware())
     path: Path = options.inputs / "data/mptrj/mptrj-random-1k.xyz"
     with tempfile.TemporaryDirectory() as folder:
         config = {"data": {"train": path, "valid_fraction": 0.1}, "output": folder}
-        config["training"] = {"epochs": 20}
         minidp.train(config, options.overrides)
         # The last model, not the best, which these very frames would have chosen.
-        potential = minidp.load(f"{folder}/last.safetensors")
+        models = {"minidp": minidp.load(f"{folder}/last.safetensors")}
+        models["Element energies and repulsion alone"] = bare = minidp.train(
+            config, ["training.steps=0", "training.report=false"], overwrite=True
+        )
+        bare.network.fitting.output.weight.data.zero_()
 
     valid = split(read_data(path), 0.1, seed=0)[1]
     structures = [frame.structure for frame in valid]
-    results = potential.predict(
-        Atoms(s.numbers, s.positions, cell=s.cell, pbc=s.pbc) for s in structures
-    )
-    errors = [result.forces - frame.forces for result, frame in zip(results, valid, strict=True)]
-    rows = [
-        ["Zero force", *summary([frame.forces for frame in valid])],
-        ["minidp", *summary(errors)],
-    ]
-    print_table(["meV/Å", "MAE", "RMSE", "The median frame's RMSE"], rows)
+    atoms = [Atoms(s.numbers, s.positions, cell=s.cell, pbc=s.pbc) for s in structures]
+    rows = [["Zero force", *summary([frame.forces for frame in valid]), ""]]
+    for name, model in reversed(models.items()):
+        pairs = list(zip(model.predict(atoms), valid, strict=True))
+        energy = np.mean(
+            [abs(result.energy - frame.energy) / len(frame) for result, frame in pairs]
+        )
+        forces = summary([result.forces - frame.forces for result, frame in pairs])
+        rows.append([name, *forces, number(1000 * energy)])
+    forces = ["Force MAE (meV/Å)", "Force RMSE", "The median frame's force RMSE"]
+    print_table(["", *forces, "Energy MAE (meV/atom)"], rows)
 
 
 if __name__ == "__main__":

@@ -5,5 +5,4 @@ model:
   preset: large
 training:
   minutes: 60
-  batch_atoms: 256 # so that a step sees several compositions
 output: runs/many-elements

@@ -19,7 +19,8 @@ from minidp.training.loss import batch_loss
 from minidp.training.muon import orthogonalize
 from minidp.training.optimizer import Optimizer
 from minidp.training.ranks import Ranks
-from minidp.training.schedule import learning_rate, with_weight_decay
+from minidp.training.schedule import learning_rate
+from minidp.training.settings import complete_settings
 from tests.helpers import (
     SHARED,
     alloy,
@@ -166,12 +167,20 @@ def test_saved_models_have_no_energy_offset(tmp_path):
     assert abs(np.median(errors)) < 1e-9 < np.std(errors) and potential.element_energies[2] == 0
 
 
-def test_weight_decay_follows_the_size_of_the_data():
-    def decay(batches, **settings):
-        return with_weight_decay(TrainingConfig(**settings), batches).weight_decay
+def test_settings_that_follow_from_the_data(tmp_path):
+    def completed(frames, **settings):
+        write(tmp_path / "a.xyz", frames)
+        return complete_settings(TrainingConfig(**settings), read_data(tmp_path))
 
-    assert [decay(10), decay(2000), decay(10, init_from="a")] == pytest.approx([0.1, 0.01, 0.001])
-    assert decay(10, weight_decay=0) == 0
+    shaken = [labelled(alloy(seed)) for seed in range(40)]
+    usual = completed(shaken)
+    assert (usual.batch_atoms, usual.weight_decay, usual.start_weights) == (64, 0.1, None)
+    assert completed(shaken, batch_size=1, learning_rate=0.5).weight_decay == pytest.approx(0.01)
+    assert completed(shaken, init_from="a").weight_decay == 0.001
+    assert completed(shaken, weight_decay=0).weight_decay == 0
+
+    relaxed = [with_energy(Atoms([z]), z + e) for z in range(1, 41) for e in (0, 1)]
+    assert (completed(relaxed).batch_atoms, completed(relaxed).start_weights) == (120, (3, 1, 3))
 
 
 def test_best_and_last_models(tmp_path):

@@ -64,7 +64,8 @@ class TrainingConfig(Section):
     batch_size: PositiveInt | None = None
     """Frames in a step, over all ranks. Default: see `batch_atoms`."""
     batch_atoms: PositiveInt | None = None
-    """Or a budget of atoms for a step; a larger frame goes alone. Default: 64."""
+    """Or a budget of atoms for a step; a larger frame goes alone.
+    Default: 64, or 3 for each element if that is more."""
     batch_min_atoms: PositiveInt | None = None
     """Or as few frames as hold this many atoms."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
@@ -105,13 +106,14 @@ class TrainingConfig(Section):
     loss: Literal["length", "squared"] = "length"
     """The mean length of the errors, or DeePMD-kit's squares. See [training](training.md)."""
     energy_weight: NonNegativeFloat = 3.0
-    """Weight of the mean energy error, in eV/atom. It grows from 0 to this during the run."""
+    """Weight of the mean energy error, in eV/atom, at the end of the run."""
     forces_weight: NonNegativeFloat = 1.0
     """Weight of the mean length of the force error, in eV/Å."""
     stress_weight: NonNegativeFloat | None = None
     """Weight of the mean norm of the stress error, in eV/Å³. Default: 3, if there is stress."""
     start_weights: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] | None = None
-    """The three weights at the peak rate. They move to those above as the rate falls to 0."""
+    """The three weights at the peak rate. They move to those above as the rate falls to 0.
+    Default: the energy's weight grows from 0, unless the frames are nearly relaxed."""
     validations: PositiveInt = 10
     """How many times the run validates and saves, evenly spaced."""
     checkpoint_minutes: PositiveFloat = 10.0

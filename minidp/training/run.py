@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from minidp.config import Config
-from minidp.data import Dataset, Frames, Sampler, read_frames, require_label, split
+from minidp.data import Dataset, Frames, read_frames, require_label, split
 from minidp.errors import InputError
 from minidp.potential import Potential, load
 from minidp.training.checkpoint import Checkpoint, fingerprint, identity
@@ -21,7 +21,8 @@ from minidp.training.loop import Trainer
 from minidp.training.loss import loss_weights
 from minidp.training.optimizer import Optimizer
 from minidp.training.ranks import Ranks, join_ranks
-from minidp.training.schedule import Position, with_weight_decay
+from minidp.training.schedule import Position
+from minidp.training.settings import complete_settings
 from minidp.training.start import starting_point
 
 log = logging.getLogger("minidp")
@@ -77,8 +78,9 @@ def _trainer(
 ) -> Trainer:
     everything, train_frames, valid_frames = _frames(config)
     data = fingerprint(train_frames, valid_frames)
-    batches = Sampler(train_frames.sizes, config.training).count(0)
-    config = config.model_copy(update={"training": with_weight_decay(config.training, batches)})
+    config = config.model_copy(
+        update={"training": complete_settings(config.training, train_frames)}
+    )
     if checkpoint:
         potential, optimizer, at = checkpoint.restore(config, data, ranks.device)
         train_set = Dataset(train_frames, potential.reach)

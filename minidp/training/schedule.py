@@ -1,4 +1,4 @@
-"""Where a run stands, and the learning rate and the weight decay that it follows."""
+"""Where a run stands, and the learning rate there."""
 
 from dataclasses import dataclass, field
 
@@ -6,7 +6,6 @@ from minidp.config import TrainingConfig
 
 MINUTES = 5.0
 START_SHARE = 0.01
-DECAY_EPOCHS, MOST_DECAY, LIGHT_DECAY = 5, 0.1, 1e-3
 
 
 @dataclass
@@ -36,16 +35,6 @@ def counted_start(config: TrainingConfig, seconds: float) -> float:
     """How much of the start-up comes off a time budget: large data must not use it all."""
     timed = config.steps is None and not config.epochs
     return min(seconds, START_SHARE * 60 * (config.minutes or MINUTES)) if timed else seconds
-
-
-def with_weight_decay(config: TrainingConfig, epoch_batches: int) -> TrainingConfig:
-    """Small data is seen so often that its noise is learnt, unless weights fade in a few epochs."""
-    if config.weight_decay is not None:
-        return config
-    decay = min(MOST_DECAY, 1 / (config.learning_rate * DECAY_EPOCHS * epoch_batches))
-    if config.init_from or config.optimizer == "adamw":  # the parent, or the tables, would fade
-        decay = LIGHT_DECAY
-    return config.model_copy(update={"weight_decay": decay})
 
 
 def _exponential(config: TrainingConfig, share: float) -> float:
