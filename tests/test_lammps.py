@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from ase import units
 from ase.io import write
 from numpy.testing import assert_allclose
@@ -95,6 +96,13 @@ def test_a_python_error_stops_the_run(tmp_path, monkeypatch):
     with pytest.raises(ZeroDivisionError):
         lammps.commands(start(tmp_path, triclinic()) + "fix nve all nve\nrun 1000\nrun 1000")
     assert len(calls) == 4 and lammps.instance.extract_global("ntimestep") <= 4
+
+
+def test_the_kernels_keep_their_threads(threads, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    threads(3)
+    quiet(random_potential())
+    assert torch.get_num_threads() == 3
 
 
 def test_the_command(tmp_path):

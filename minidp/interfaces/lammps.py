@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from ase.data import atomic_numbers
 
 from minidp.errors import InputError
@@ -51,6 +52,7 @@ class Lammps:
             )
         self._numbers = np.array([0, *(atomic_numbers[symbol] for symbol in elements)])
         self._error: BaseException | None = None
+        threads = torch.get_num_threads()
         try:
             from lammps import lammps
 
@@ -59,6 +61,7 @@ class Lammps:
             raise InputError(
                 f"LAMMPS's Python module does not load ({error}). Install it: see docs/lammps.md."
             ) from error
+        torch.set_num_threads(threads)  # LAMMPS has set OpenMP, which we share, to one thread
         if self.instance.extract_setting("world_size") > 1:
             raise InputError("minidp runs in LAMMPS on one MPI rank. For more, use minidp export.")
 
