@@ -1,27 +1,23 @@
-"""Test errors after a fixed time of training: minidp's defaults, and MACE beside them.
+"""Test errors after a fixed time of training: minidp's defaults, and the peers beside them.
 
 Finished runs are kept in --runs and not repeated, so the command can be stopped and continued.
 """
 
 import csv
 import json
-import os
-import re
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ase import Atoms
-from ase.io import read, write
-from common import PEER_ENVIRONMENT, hardware, number, parser_for, print_table, spread
+from common import hardware, number, parser_for, print_table, spread
+from peers import run_deepmd, run_mace
 
 import minidp
-from minidp.data import read_data
 
+COLORS = {"minidp": "C0", "MACE": "C1", "DPA4": "C2", "DPA3": "C3"}
 COLUMNS = {
     "energy_mae": "Energy MAE (meV/atom)",
     "forces_mae": "Force MAE (meV/Å)",
@@ -34,13 +30,20 @@ class Task:
     train: str
     test: str
     mace_batch: int
-    mace_epochs: int  # about five minutes on 2 cores
+    lengths: dict[str, int]  # MACE's epochs and DeePMD-kit's steps: five minutes on 2 cores
 
 
 TASKS = {
-    "acetylacetone": Task("acetylacetone/train_300K.xyz", "acetylacetone/test_MD_300K.xyz", 4, 16),
-    "silicon": Task("silicon/train.extxyz", "silicon/test.extxyz", 1, 9),
-    "water": Task("water/data_[012]", "water/data_3", 1, 1),
+    "acetylacetone": Task(
+        "acetylacetone/train_300K.xyz",
+        "acetylacetone/test_MD_300K.xyz",
+        4,
+        {"MACE": 16, "DPA4": 950, "DPA3": 1850},
+    ),
+    "silicon": Task(
+        "silicon/train.extxyz", "silicon/test.extxyz", 1, {"MACE": 9, "DPA4": 670, "DPA3": 1400}
+    ),
+    "water": Task("water/data_[012]", "water/data_3", 1, {"MACE": 1}),
 }
 
 
@@ -58,45 +61,13 @@ def run_minidp(options: Any, task: Task, folder: Path, seed: int) -> dict[str, A
     return errors | {"seconds": curve[-1][0], "steps": int(rows[-1]["step"]), "curve": curve}
 
 
-def write_for_mace(source: Path, path: Path) -> None:
-    frames = []
-    for frame in read_data(source):
-        s = frame.structure
-        frames.append(Atoms(s.numbers, s.positions, cell=s.cell, pbc=s.pbc))
-        frames[-1].info["REF_energy"], frames[-1].arrays["REF_forces"] = frame.energy, frame.forces
-    write(path, frames)
-
-
-def run_mace(options: Any, task: Task, folder: Path, seed: int) -> dict[str, Any]:
-    for part in ("train", "test"):
-        write_for_mace(options.inputs / "data" / getattr(task, part), folder / f"{part}.xyz")
-
-    def mace(program: str, arguments: str) -> str:
-        command = [options.mace / "bin" / program, *arguments.split(), "--default_dtype=float32"]
-        environment = os.environ | PEER_ENVIRONMENT
-        return subprocess.run(
-            command, cwd=folder, env=environment, capture_output=True, text=True, check=True
-        ).stdout
-
-    second_stage = f"--swa --start_swa={task.mace_epochs * 3 // 4}" * (task.mace_epochs >= 4)
-    log = mace(
-        "mace_run_train",
-        "--name=mace --train_file=train.xyz --model=MACE --hidden_irreps=32x0e+32x1o --r_max=5 "
-        "--E0s=average --valid_fraction=0.03 --ema --ema_decay=0.99 --amsgrad --plot=False "
-        f"--seed={seed} --batch_size={task.mace_batch} --max_num_epochs={task.mace_epochs} "
-        f"--valid_batch_size={task.mace_batch} --skip_evaluate_heads=Default {second_stage}",
-    )
-    # Its clock runs from the first line of its log to the last epoch.
-    stamps = re.findall(r"^(\S+ [\d:]+)\.\d+ INFO(?:: Epoch.*RMSE_F= *([\d.]+))?", log, re.M)
-    clock = [(time.mktime(time.strptime(t, "%Y-%m-%d %H:%M:%S")), error) for t, error in stamps]
-    curve = [(t - clock[0][0], float(error) / 1000) for t, error in clock if error]
-    model = "mace_stagetwo.model" if second_stage else "mace.model"
-    mace("mace_eval_configs", f"--configs=test.xyz --model={model} --output=out.xyz --batch_size=2")
-    frames = read(folder / "out.xyz", ":")
-    energy = [(a.info["MACE_energy"] - a.info["REF_energy"]) / len(a) for a in frames]
-    forces = np.concatenate([a.arrays["MACE_forces"] - a.arrays["REF_forces"] for a in frames])
-    errors = np.abs(energy).mean(), np.abs(forces).mean(), np.square(forces).mean() ** 0.5
-    return dict(zip(COLUMNS, errors, strict=True)) | {"seconds": curve[-1][0], "curve": curve}
+def run_peer(options: Any, name: str, engine: str, folder: Path) -> dict[str, Any]:
+    task = TASKS[name]
+    files = options.inputs / "data" / task.train, options.inputs / "data" / task.test, folder
+    if engine == "MACE":
+        return run_mace(options.mace, *files, task.mace_batch, task.lengths[engine])
+    recipe = options.inputs / f"peers/{engine.lower()}-{name}.json"
+    return run_deepmd(options.deepmd, *files, recipe, task.lengths[engine])
 
 
 def result_of(options: Any, name: str, engine: str, seed: int) -> tuple[Path, dict[str, Any]]:
@@ -105,8 +76,11 @@ def result_of(options: Any, name: str, engine: str, seed: int) -> tuple[Path, di
     folder = options.runs / "-".join([name, engine, *settings, str(seed)])
     folder.mkdir(parents=True, exist_ok=True)
     if not (saved := folder / "result.json").exists():
-        run = run_minidp if engine == "minidp" else run_mace
-        saved.write_text(json.dumps(run(options, TASKS[name], folder, seed)))
+        if engine == "minidp":
+            result = run_minidp(options, TASKS[name], folder, seed)
+        else:
+            result = run_peer(options, name, engine, folder)
+        saved.write_text(json.dumps(result))
     return folder, json.loads(saved.read_text())
 
 
@@ -118,7 +92,7 @@ def plot(results: dict[tuple[str, str], list[dict[str, Any]]], path: Path) -> No
     figure = Figure(figsize=(3.3 * len(names), 3.2), layout="constrained")
     panels = dict(zip(names, figure.subplots(1, len(names), squeeze=False)[0], strict=True))
     for (name, engine), runs in results.items():
-        style = {"color": "C0" if engine == "minidp" else "C1", "marker": "."}
+        style = {"color": COLORS[engine], "marker": "."}
         for index, run in enumerate(runs):
             seconds, errors = np.array(run["curve"]).T
             panels[name].semilogy(
@@ -136,16 +110,18 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("overrides", nargs="*", help="for minidp, such as model.layers=6")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--seeds", type=int, default=3, help="of minidp; MACE runs once")
+    parser.add_argument("--seeds", type=int, default=3, help="of minidp; a peer runs once")
     parser.add_argument("--minutes", type=float, default=5)
-    parser.add_argument("--mace", type=lambda p: Path(p).absolute(), help="its virtual environment")
+    for peer in ("--mace", "--deepmd"):
+        parser.add_argument(peer, type=lambda p: Path(p).absolute(), help="its virtual environment")
     parser.add_argument("--runs", type=lambda p: Path(p).absolute(), default="runs/accuracy")
     parser.add_argument("--plot", type=Path, help="where to draw error against time")
     options = parser.parse_args()
     print(hardware())
 
     jobs = [(name, "minidp", seed) for seed in range(options.seeds) for name in options.tasks]
-    jobs += [(name, "MACE", 0) for name in options.tasks if options.mace]
+    peers = ["MACE"] * bool(options.mace) + ["DPA4", "DPA3"] * bool(options.deepmd)
+    jobs += [(n, peer, 0) for peer in peers for n in options.tasks if peer in TASKS[n].lengths]
     results: dict[tuple[str, str], list[dict[str, Any]]] = {}
     for name, engine, seed in jobs:
         results.setdefault((name, engine), []).append(result_of(options, name, engine, seed)[1])
@@ -160,7 +136,7 @@ def main() -> None:
             number(np.median([r["seconds"] for r in runs]) / 60),
             *(cell(runs, c, 1000) for c in COLUMNS),
         )
-        for key, runs in sorted(results.items())
+        for key, runs in sorted(results.items(), key=lambda item: item[0][0])
     ]
     print_table(["Test set", "", "Minutes", *COLUMNS.values()], rows)
     if options.plot:

@@ -12,6 +12,8 @@ from common import hardware, number, parser_for, print_table, seconds, water
 
 import minidp
 
+PRESETS = ("small", "medium", "large")
+
 
 def force_call(preset: str, inputs: Path) -> float:
     with tempfile.TemporaryDirectory() as folder:
@@ -23,11 +25,12 @@ def force_call(preset: str, inputs: Path) -> float:
 
 def main() -> None:
     parser = parser_for(__doc__)
+    parser.add_argument("--presets", nargs="+", choices=PRESETS, default=PRESETS)
     parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--runs", type=lambda p: Path(p).absolute(), default="runs/accuracy")
     options, rows = parser.parse_args(), []
     print(hardware())
-    for preset in ("small", "medium", "large"):
+    for preset in options.presets:
         overrides = [f"model.preset={preset}"] * (preset != "medium")
         settings = Namespace(**vars(options), overrides=overrides)
         folder, result = result_of(settings, "acetylacetone", "minidp", 0)
