@@ -38,7 +38,7 @@ TASKS = {
         "acetylacetone/train_300K.xyz",
         "acetylacetone/test_MD_300K.xyz",
         4,
-        {"MACE": 16, "DPA4": 950, "DPA3": 1850},
+        {"MACE": 16},
     ),
     "silicon": Task(
         "silicon/train.extxyz", "silicon/test.extxyz", 1, {"MACE": 9, "DPA4": 670, "DPA3": 1400}
@@ -102,7 +102,7 @@ def plot(results: dict[tuple[str, str], list[dict[str, Any]]], path: Path) -> No
         panel.set(title=name, xlabel="minutes of training", xlim=(0, None))
         panel.yaxis.set(major_formatter=ScalarFormatter(), minor_formatter=ScalarFormatter())
     panels[names[0]].set(ylabel="validation force RMSE (meV/Å)")
-    panels[names[0]].legend(frameon=False)
+    max(panels.values(), key=lambda panel: len(panel.lines)).legend(frameon=False)
     figure.savefig(path, dpi=110)
 
 
