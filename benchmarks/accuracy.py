@@ -30,7 +30,7 @@ class Task:
     train: str
     test: str
     mace_batch: int
-    lengths: dict[str, int]  # MACE's epochs and DeePMD-kit's steps: five minutes on 2 cores
+    lengths: dict[str, int]  # MACE's epochs and DeePMD-kit's steps: 5 to 10 minutes on 2 cores
 
 
 TASKS = {
@@ -41,7 +41,7 @@ TASKS = {
         {"MACE": 16},
     ),
     "silicon": Task(
-        "silicon/train.extxyz", "silicon/test.extxyz", 1, {"MACE": 9, "DPA4": 670, "DPA3": 1400}
+        "silicon/train.extxyz", "silicon/test.extxyz", 1, {"MACE": 9, "DPA4": 670, "DPA3": 1250}
     ),
     "water": Task("water/data_[012]", "water/data_3", 1, {"MACE": 1}),
 }
