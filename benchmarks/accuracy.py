@@ -86,7 +86,7 @@ def result_of(options: Any, name: str, engine: str, seed: int) -> tuple[Path, di
 
 def plot(results: dict[tuple[str, str], list[dict[str, Any]]], path: Path) -> None:
     from matplotlib.figure import Figure
-    from matplotlib.ticker import ScalarFormatter
+    from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
     names = list(dict.fromkeys(name for name, _ in results))
     figure = Figure(figsize=(3.3 * len(names), 3.2), layout="constrained")
@@ -100,7 +100,8 @@ def plot(results: dict[tuple[str, str], list[dict[str, Any]]], path: Path) -> No
             )
     for name, panel in panels.items():
         panel.set(title=name, xlabel="minutes of training", xlim=(0, None))
-        panel.yaxis.set(major_formatter=ScalarFormatter(), minor_formatter=ScalarFormatter())
+        panel.yaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
+        panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
     panels[names[0]].set(ylabel="validation force RMSE (meV/Å)")
     max(panels.values(), key=lambda panel: len(panel.lines)).legend(frameon=False)
     figure.savefig(path, dpi=110)
