@@ -11,8 +11,7 @@ from accuracy import result_of
 from common import hardware, number, parser_for, print_table, seconds, water
 
 import minidp
-
-PRESETS = ("small", "medium", "large")
+from minidp.config.model import PRESETS
 
 
 def force_call(preset: str, inputs: Path) -> float:
@@ -25,7 +24,7 @@ def force_call(preset: str, inputs: Path) -> float:
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--presets", nargs="+", choices=PRESETS, default=PRESETS)
+    parser.add_argument("--presets", nargs="+", choices=PRESETS, default=list(PRESETS))
     parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--runs", type=lambda p: Path(p).absolute(), default="runs/accuracy")
     options, rows = parser.parse_args(), []
