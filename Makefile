@@ -1,21 +1,31 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
-INSTALLED := .venv/installed
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+CPP := $(wildcard cpp/*/*.h cpp/*/*.cpp)
+# Named by the content of what it is built from, so that no file's date can hide a change.
+DIGEST := $(shell cat pyproject.toml constraints.txt cpp/CMakeLists.txt $(CPP) | cksum | tr ' ' -)
+INSTALLED := .venv/installed-$(DIGEST)
 
-.PHONY: demo test lint sanitize scatter deepmd docs
+.PHONY: demo build test test-slow lint sanitize scatter deepmd docs
 
 demo: $(INSTALLED)  ## train on data/, test the model, run a short MD
 	$(BIN)/minidp train configs/demo.yaml --overwrite
 	$(BIN)/minidp test runs/demo/model.safetensors data/water/test.extxyz
 	$(BIN)/python examples/md.py runs/demo/model.safetensors data/water/test.extxyz
 
+build: $(INSTALLED)
+
 test: $(INSTALLED)
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(PYTEST) -m "not slow" $(PYTEST_FLAGS)
+
+test-slow: $(INSTALLED)  ## a real DeePMD-kit, several ranks, and the examples
+	$(PYTEST) -m slow $(PYTEST_FLAGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(CPP)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
@@ -38,8 +48,9 @@ deepmd: .venv-deepmd/bin/dp  ## a real DeePMD-kit, for the tests and benchmarks 
 docs: $(INSTALLED)  ## docs/config.md, from the schema
 	$(BIN)/python docs/make_config_page.py > docs/config.md
 
-$(INSTALLED): pyproject.toml setup.py constraints.txt $(wildcard minidp/ops/native/src/*)
+$(INSTALLED):
 	$(PYTHON) -m venv .venv
 	@echo "Installing minidp and compiling its kernels; this takes a few minutes."
+	rm -f .venv/installed*
 	$(PIP) --editable '.[dev]'
 	touch $@

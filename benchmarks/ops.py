@@ -14,12 +14,12 @@ from minidp import ops
 from minidp.config import load_config
 from minidp.data import read_frames
 from minidp.data.dataset import label_rows
+from minidp.evaluation.loss import batch_loss
 from minidp.ops.dispatch import resolve_device
 from minidp.ops.segments import BACKENDS, Segments, resolve_backend
-from minidp.training.loss import batch_loss, loss_weights
 from minidp.training.optimizer import Optimizer
 from minidp.training.ranks import Ranks
-from minidp.training.start import starting_point
+from minidp.training.setup.initial_model import initial_model
 
 Work = Callable[[], object]
 Case = tuple[str, Work, Work]  # a name, the naive form, the optimised one
@@ -161,10 +161,10 @@ def training_step(flags: dict[str, object], device: torch.device) -> Work:
     config = load_config(
         {"data": data, "ops": PLAINEST | flags, "training": {"device": str(device)}}
     )
-    potential, frames = starting_point(config, read_frames(config.data.train, config.data), device)
+    potential, frames = initial_model(config, read_frames(config.data.train, config.data), device)
     optimizer, weights = (
         Optimizer(potential.network, config.training),
-        loss_weights(config.training),
+        config.training.loss_weights(),
     )
 
     def step() -> None:

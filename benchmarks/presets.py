@@ -11,7 +11,7 @@ from accuracy import result_of
 from common import hardware, number, parser_for, print_table, seconds, water
 
 import minidp
-from minidp.config.model import PRESETS
+from minidp.models.dpa3.config import PRESETS
 
 
 def force_call(preset: str, inputs: Path) -> float:

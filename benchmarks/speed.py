@@ -14,7 +14,8 @@ import numpy as np
 from common import PEER_ENVIRONMENT, hardware, number, parser_for, print_table, spread, water
 
 from minidp import import_deepmd
-from minidp.graph import Structure
+from minidp.core.structure import Structure
+from minidp.models.dpa3.angles import close_counts
 from minidp.potential import Potential
 
 HERE = Path(__file__).resolve().parent
@@ -27,9 +28,9 @@ Pair = tuple[Any, Any]  # seconds in each round: of the native kernels, and of t
 class Contender:
     """A worker.py process. Only the peer gets a special environment."""
 
-    def __init__(self, engine: str, options: Any) -> None:
+    def __init__(self, engine: str, options: Any, python: Any = sys.executable) -> None:
         peer = engine == "deepmd"
-        python = options.peer / "bin/python" if peer else sys.executable
+        python = options.peer / "bin/python" if peer else python
         model = options.inputs / "deepmd/water-L6.pt" if peer else options.model
         self.log = options.scratch / f"{engine}.log"
         with open(self.log, "w") as log:
@@ -64,12 +65,8 @@ def peak_gflops(scratch: Path) -> float:
 def forward_gflop(potential: Potential, inputs: Path) -> float:
     """The matrix work of one forward sweep, with each input's share computed only once."""
     graph = potential.graph([Structure.from_atoms(water(inputs), "water")])
-    atoms, edges, close, angles = (
-        graph.atom_count,
-        graph.edge_count,
-        graph.close_count,
-        graph.angle_count,
-    )
+    counts = close_counts(graph, potential.architecture)
+    atoms, edges, close, angles = graph.atom_count, graph.edge_count, counts.sum(), counts @ counts
     uses = {"node_message": [atoms, atoms, edges], "angle_message": [angles, atoms, close, close]}
     uses |= {"edge_self": uses["node_message"], "angle_self": uses["angle_message"]}
     uses |= {"edge_angle": [close], "edge_embedding": [edges]}

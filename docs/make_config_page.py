@@ -1,10 +1,22 @@
 """Print docs/config.md from the schema. `make docs` runs this."""
 
+import inspect
 import json
 import typing
+from collections.abc import Iterable
 
-from minidp.config import Config, Source
+from minidp.config import (
+    Config,
+    DataConfig,
+    ModelConfig,
+    OpsConfig,
+    Reading,
+    Source,
+    TrainingConfig,
+)
+from minidp.config.model import FAMILIES, family_of
 from minidp.config.section import Section
+from minidp.core.targets import TARGETS
 
 INTRODUCTION = """\
 # Config reference
@@ -16,27 +28,57 @@ minidp train config.yaml training.steps=500 ops.kernels=torch   # any key can be
 ```
 
 Paths are relative to the working directory. An unknown or repeated key is an error. `1e-3` is a
-number and `No` is an element, as in YAML 1.2. A config may be up to 1 MB and 20 levels deep, with
-100 aliases and 200,000 values. Overriding one of `steps`, `epochs` and `minutes` clears the other
-two, and the same goes for the three `batch_` keys.
+number and `No` is an element, as in YAML 1.2; `<<:` merges. A config may be up to 1 MB and 20
+levels deep, with 100 aliases and 200,000 values. Overriding one of `steps`, `epochs` and `minutes`
+clears the other two, and the same goes for the three `batch_` keys.
 """
 
 
-def table(section: type[Section], keys: list[str]) -> str:
+def table(section: type[Section], keys: Iterable[str]) -> str:
     lines = ["| Key | Default | Meaning |", "|---|---|---|"]
+    by_preset = {key for preset in getattr(section, "presets", {}).values() for key in preset}
     for key in keys:
         field = section.model_fields[key]
-        default = json.dumps(field.default).strip('"') if not field.is_required() else None
+        default = "required"
+        if key in by_preset or (field.is_required() and section is ModelConfig):
+            default = "by preset"
+        elif not field.is_required():
+            default = "`{}`".format(json.dumps(field.default).strip('"'))
         meaning = " ".join(str(field.description).split())
         if typing.get_origin(field.annotation) is typing.Literal:
             meaning += f" One of {', '.join(f'`{v}`' for v in typing.get_args(field.annotation))}."
-        lines.append(f"| `{key}` | {f'`{default}`' if default else 'required'} | {meaning} |")
+        lines.append(f"| `{key}` | {default} | {meaning} |")
     return "\n".join(lines)
+
+
+def show(heading: str, section: type[Section], keys: Iterable[str] = ()) -> None:
+    text = inspect.getdoc(section)
+    print(f"\n{heading}\n\n{text}\n\n{table(section, keys or section.model_fields)}")
+
+
+def show_family(name: str, config: type[ModelConfig]) -> None:
+    # A documented base class, such as the keys for imported models, gets a table of its own.
+    groups = [c for c in config.__mro__[1:] if c.__module__ == config.__module__ and c.__doc__]
+    elsewhere = {key for group in (ModelConfig, *groups) for key in group.model_fields}
+    show(f"### `family: {name}`", config, [k for k in config.model_fields if k not in elsewhere])
+    presets = [config(preset=preset) for preset in config.presets]
+    print("\n| Preset | `small` | `medium` | `large` |\n|---|---|---|---|")
+    for key in dict.fromkeys(key for preset in config.presets.values() for key in preset):
+        print(f"| `{key}` | {' | '.join(str(getattr(preset, key)) for preset in presets)} |")
+    for group in groups:
+        print(f"\n{group.__doc__}\n\n{table(group, group.model_fields)}")
 
 
 print(INTRODUCTION)
 print(table(Config, ["output"]))
-for name, field in Config.model_fields.items():
-    if isinstance(section := field.annotation, type) and issubclass(section, Section):
-        print(f"\n## `{name}`\n\n{section.__doc__}\n\n{table(section, list(section.model_fields))}")
-print(f"\n## A source\n\n{Source.__doc__}\n\n{table(Source, [*Source.__annotations__])}")
+show("## `data`", DataConfig, [*DataConfig.__annotations__, *Reading.model_fields])
+show("### A source", Source, Source.__annotations__)
+show("## `model`", ModelConfig)
+for family in FAMILIES:
+    show_family(family, family_of(family).config)
+show("## `ops`", OpsConfig)
+show(
+    "## `training`",
+    TrainingConfig,
+    [*TrainingConfig.__annotations__, *(f"{t}_weight" for t in TARGETS)],
+)

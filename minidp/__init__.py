@@ -3,22 +3,22 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from minidp.errors import InputError
+from minidp.core.errors import InputError
 
 if TYPE_CHECKING:
     from minidp.config import Config
-    from minidp.interfaces.calculator import Calculator
+    from minidp.interfaces.ase import Calculator
     from minidp.interfaces.deepmd.exporting import export_deepmd
     from minidp.interfaces.deepmd.importing import import_deepmd
     from minidp.interfaces.lammps import Lammps
     from minidp.potential import Potential, Prediction, load
     from minidp.workflows.inspect import inspect
-    from minidp.workflows.judge import test
     from minidp.workflows.predict import predict
     from minidp.workflows.select import select
+    from minidp.workflows.test import test
     from minidp.workflows.train import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Calculator",
     "Config",
@@ -38,7 +38,7 @@ __all__ = [
 
 # Imported on first use, so that `minidp --help` does not wait for torch.
 _HOMES = {
-    "Calculator": "interfaces.calculator",
+    "Calculator": "interfaces.ase",
     "Config": "config",
     "Lammps": "interfaces.lammps",
     "Potential": "potential",
@@ -49,7 +49,7 @@ _HOMES = {
     "load": "potential",
     "predict": "workflows.predict",
     "select": "workflows.select",
-    "test": "workflows.judge",
+    "test": "workflows.test",
     "train": "workflows.train",
 }
 

@@ -1,15 +1,19 @@
+import os
+import shutil
+
 import pytest
 import torch
 from hypothesis import settings
 
-from minidp.ops.native import instruction_sets
-from tests.helpers import DEEPMD, has_lammps, has_torch_scatter
+from minidp.native import instruction_sets
+from tests.helpers import DEEPMD, FAMILIES, SHARED, has_lammps, has_torch_scatter
 
 OPTIONAL = {
     "native": instruction_sets,
     "scatter": has_torch_scatter,
     "deepmd": DEEPMD.is_dir,
     "lammps": has_lammps,
+    "shared": SHARED.is_dir,
 }
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -27,6 +31,8 @@ def pytest_addoption(parser):
 
 
 def pytest_sessionstart(session):
+    if shutil.which(os.environ.get("CXX", "c++")) and not instruction_sets():
+        pytest.exit("there is a compiler, but no native kernels. Run: make build", returncode=1)
     for part in session.config.getoption("--require"):
         if not OPTIONAL[part]():
             pytest.exit(f"--require {part}: it is missing", returncode=1)
@@ -41,6 +47,11 @@ def own_cache(tmp_path_factory, monkeypatch):
 def kernels(request):
     if request.param == "native" and not instruction_sets():
         pytest.skip("the native kernels were not built")
+    return request.param
+
+
+@pytest.fixture(params=FAMILIES)
+def family(request):
     return request.param
 
 

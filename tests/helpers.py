@@ -12,10 +12,10 @@ from ase.calculators.emt import EMT
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.io import write
 
-from minidp.config import Architecture, OpsConfig
-from minidp.graph import Structure
-from minidp.nn import Network
-from minidp.ops.native import instruction_sets
+from minidp.config import OpsConfig, validate_architecture
+from minidp.core.structure import Structure
+from minidp.models.network import build_network
+from minidp.native import instruction_sets
 from minidp.potential import Potential
 
 ROOT = Path(__file__).parent.parent
@@ -58,14 +58,25 @@ DEEPMD_STYLE |= {"activation": "silut:0.5", "fitting_gates": True, "repulsion": 
 DEEPMD_STYLE |= {"pair_embedding": False}
 CONDITIONED = {"charge_spin": True, "default_charge_spin": (0, 1), "head_dim": 3}
 CONDITIONED |= {"frame_parameters": 2, "default_frame_parameters": [0.3, -1.2]}
+# For each family: a small config, and what an architecture needs beside it.
+FAMILIES = {
+    "dpa3": (
+        SMALL,
+        {"switch_start": 2.0, "angle_switch_start": 1.5, "angle_norm": 5}
+        | {"angle_node_dim": 4, "angle_edge_dim": 3},
+    ),
+}
+# The contract suite runs on each of these, with each kind of kernel.
+STYLES = {"dpa3": {}, "deepmd": DEEPMD_STYLE}
 
 
-def random_potential(ops=None, seed=0, **changes):
+def random_potential(ops=None, seed=0, family="dpa3", **changes):
     """Every weight is random, so that no term hides behind a zero bias or a small scale."""
-    settings = SMALL | {"elements": ["H", "C", "O", "Cu"], "energy_scale": 1.7}
-    settings |= {"switch_start": 2.0, "angle_switch_start": 1.5, "edge_norm": 9, "angle_norm": 5}
-    settings |= {"angle_node_dim": 4, "angle_edge_dim": 3}
-    network = Network(Architecture(**settings | changes)).initialize(seed)
+    small, rest = FAMILIES[family]
+    settings = (
+        small | rest | {"elements": ["H", "C", "O", "Cu"], "edge_norm": 9, "energy_scale": 1.7}
+    )
+    network = build_network(validate_architecture(settings | changes, "test")).initialize(seed)
     generator = torch.Generator().manual_seed(seed)
     with torch.no_grad():
         network.fitting.output.weight *= 2
@@ -164,12 +175,12 @@ def alloy(seed):
     return atoms
 
 
-def small_run(folder, frames=None, **training):
+def small_run(folder, frames=None, family="dpa3", **training):
     """A config for a quick run in `folder`, on Cu–Ni cells labelled with EMT."""
     write(folder / "train.extxyz", frames or [labelled(alloy(seed)) for seed in range(12)])
     return {
         "data": {"train": str(folder / "train.extxyz"), "valid_fraction": 0.2},
-        "model": dict(SMALL),
+        "model": dict(FAMILIES[family][0]),
         "training": {
             "steps": 6,
             "batch_size": 2,

@@ -22,6 +22,7 @@ def numbers(pattern, text):
     return [float(found) for found in re.findall(pattern, text)]
 
 
+@pytest.mark.slow
 @needs_native
 def test_train_relax_and_md(tmp_path):
     model, structure = tmp_path / "model.safetensors", "data/ethanol/test.extxyz"
@@ -46,12 +47,14 @@ def copper(tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 @needs_native
 def test_active_learning_lowers_the_error(copper):
     first, second = numbers(r"RMSE: (\S+)", copper[1])
     assert second < 0.5 * first
 
 
+@pytest.mark.slow
 @needs_native
 @pytest.mark.parametrize(
     ("command", "pattern", "tolerance"),
@@ -71,6 +74,7 @@ def test_everyday_ase_agrees_with_the_labeller(copper, command, pattern, toleran
         assert ours and ours == pytest.approx(numbers(pattern, run(*arguments)), **tolerance)
 
 
+@pytest.mark.slow
 @needs_native
 def test_fine_tuning(copper):
     files = (copper[0] / name for name in ("model0", "test.extxyz", "test.extxyz"))

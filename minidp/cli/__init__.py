@@ -1,5 +1,6 @@
 """The `minidp` command: parse, call the Python API, print."""
 
+import io
 import os
 import sys
 import warnings
@@ -7,7 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from minidp.cli.arguments import parsers
-from minidp.errors import InputError
+from minidp.cli.console import showing_the_log
+from minidp.core.errors import InputError
 
 
 def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
@@ -21,8 +23,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options = subcommands[arguments[0]].parse_intermixed_args(arguments[1:])
     else:
         options = parser.parse_args(arguments)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a file's name need not be valid text
+            stream.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), showing_the_log():
             warnings.showwarning = _show_warning
             options.run(options)
     except InputError as error:

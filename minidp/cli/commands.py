@@ -1,12 +1,11 @@
 """The subcommands. They import late, so that `--help` and config errors do not wait for torch."""
 
-import json
 from argparse import Namespace
 from typing import Any
 
 import minidp
 from minidp.cli import printing
-from minidp.files import require_new
+from minidp.core.files import require_new
 
 
 def _reading(options: Namespace) -> dict[str, Any]:
@@ -31,12 +30,9 @@ def train(options: Namespace) -> None:
 
 def test(options: Namespace) -> None:
     """Print a model's errors on labelled data."""
-    from minidp.training.console import Console
-
     settings = _reading(options) | {"report": options.report, "overwrite": options.overwrite}
-    with Console():
-        metrics = minidp.test(_load(options.model, options), options.data, **settings)
-    print(json.dumps(metrics) if options.json else printing.errors(metrics))
+    metrics = minidp.test(_load(options.model, options), options.data, **settings)
+    print(printing.as_json(metrics) if options.json else printing.errors(metrics))
 
 
 def predict(options: Namespace) -> None:
@@ -54,9 +50,11 @@ def inspect(options: Namespace) -> None:
     settings = _reading(options) | {"cutoff": options.cutoff}
     sources = [path for path in options.paths if is_model(path)]
     data = [path for path in options.paths if path not in sources]
-    results = [minidp.inspect(source, **settings) for source in sources + [data] * bool(data)]
+    if data:
+        sources.append(data)
+    results = [minidp.inspect(source, **settings) for source in sources]
     if options.json:
-        print(json.dumps(results if len(results) > 1 else results[0]))
+        print(printing.as_json(results if len(results) > 1 else results[0]))
     else:
         print("\n\n".join(map(printing.contents, results)))
 

@@ -8,12 +8,18 @@ from typing import Any
 _SUSPECTS_SHOWN = 5  # of each kind
 
 
+def as_json(value: Any) -> str:
+    """JSON has no NaN and no infinity, so they become null."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
+
+
 def errors(metrics: Mapping[str, float | None]) -> str:
-    from minidp.data.frame import UNITS
+    from minidp.core.targets import TARGETS
 
     frames = f"{metrics['frames']} frames"
     lines = [f"{frames:<20}{'MAE':>10}{'RMSE':>10}"]
-    for label, (unit, size) in UNITS.items():
+    for label, target in TARGETS.items():
+        unit, size = target.shown
         values = (metrics[f"{label}_{kind}"] for kind in ("mae", "rmse"))
         cells = "".join(f"{'-' if v is None else format(v / size, '.4g'):>10}" for v in values)
         lines.append(f"{f'{label} ({unit})':<20}{cells}")
@@ -30,6 +36,8 @@ def _settings(settings: Mapping[str, Any]) -> str:
 
 def _model(found: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "elements", " ".join(found["elements"])
+    if untrained := [s for s in found["elements"] if s not in found["trained_elements"]]:
+        yield "untrained", f"{' '.join(untrained)}: never seen with a neighbour"
     yield "weights", f"{found['weights']:,}"
     yield "config", _settings({k: v for k, v in found["config"].items() if k != "elements"})
     yield "origin", _settings({k: v for k, v in found["origin"].items() if k != "curve"}) or "none"

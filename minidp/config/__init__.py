@@ -1,9 +1,11 @@
 """The config: its schema, and how it is read from YAML."""
 
 from minidp.config.data import DataConfig, Reading, Source
-from minidp.config.loading import load_config, validate
+from minidp.config.loading import load_config, validate, validate_architecture
 from minidp.config.model import Architecture, ModelConfig
-from minidp.config.schema import Config, OpsConfig, TrainingConfig
+from minidp.config.ops import OpsConfig
+from minidp.config.schema import Config
+from minidp.config.training import TrainingConfig
 
 __all__ = [
     "Architecture",
@@ -16,4 +18,5 @@ __all__ = [
     "TrainingConfig",
     "load_config",
     "validate",
+    "validate_architecture",
 ]

@@ -1,9 +1,9 @@
 """The `data` section: where the frames are, and how to read them."""
 
 import os
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from ase import units
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -14,17 +14,12 @@ from pydantic import (
 )
 
 from minidp.config.model import Elements, known_elements
-from minidp.config.section import Fraction, Path, Section
-
-ENERGIES = {"eV": 1.0, "meV": 1e-3, "Hartree": units.Hartree, "Rydberg": units.Rydberg}
-ENERGIES |= {"kcal/mol": units.kcal / units.mol, "kJ/mol": units.kJ / units.mol}
-LENGTHS = {"Angstrom": 1.0, "Bohr": units.Bohr, "nm": units.nm}
-FORCES = {f"{e}/{r}": ENERGIES[e] / LENGTHS[r] for e in ENERGIES for r in LENGTHS}
-STRESSES = {f"{e}/{r}^3": ENERGIES[e] / LENGTHS[r] ** 3 for e in ENERGIES for r in LENGTHS}
-STRESSES |= {"GPa": units.GPa, "kbar": units.GPa / 10, "bar": units.bar}
+from minidp.config.section import Fraction, Path, Section, generated
+from minidp.core.targets import TARGETS
+from minidp.core.units import LENGTHS
 
 
-def _one_of(sizes: dict[str, float]) -> AfterValidator:
+def _one_of(sizes: Mapping[str, float]) -> AfterValidator:
     def spelling(given: str) -> str:
         plain = given.lower().replace("å", "angstrom").replace("³", "^3")
         for name in sizes:
@@ -36,28 +31,30 @@ def _one_of(sizes: dict[str, float]) -> AfterValidator:
     return AfterValidator(spelling)
 
 
-class Reading(Section):
+def _label_keys() -> dict[str, tuple[Any, Any, str]]:
+    keys: dict[str, tuple[Any, Any, str]] = {}
+    for name, target in TARGETS.items():
+        meaning = f"The key that holds the {name}. Default: the one usual name that is there."
+        keys[f"{name}_key"] = str | None, None, meaning
+        keys[f"{name}_unit"] = Annotated[str, _one_of(target.units)] | None, None, target.unit_help
+    return keys
+
+
+if TYPE_CHECKING:
+    _LabelKeys = Section
+else:
+    _LabelKeys = generated("LabelKeys", _label_keys())
+
+
+class Reading(_LabelKeys):
     """How to read a source of frames."""
 
     format: str | None = None
     """One of ASE's formats, or `dpdata:` and one of dpdata's. Default: from the file."""
-    energy_key: str | None = None
-    """The energy's key. Default: the one usual name that is there."""
-    forces_key: str | None = None
-    """The same for forces."""
-    stress_key: str | None = None
-    """The same for stress. A key with `virial` in its name is read as −stress × volume."""
     weight_key: str | None = None
     """The key of a frame's weight in the loss. Default: `config_weight`, where there is one."""
-    energy_unit: Annotated[str, _one_of(ENERGIES)] | None = None
-    """Of energies and virials: `eV` (default),
-    `meV`, `Hartree`, `Rydberg`, `kcal/mol`, `kJ/mol`."""
     length_unit: Annotated[str, _one_of(LENGTHS)] | None = None
     """Of positions and cells: `Angstrom` (default), `Bohr`, `nm`."""
-    forces_unit: Annotated[str, _one_of(FORCES)] | None = None
-    """Such as `Hartree/Bohr`. Required once energies or lengths are not in eV and Å."""
-    stress_unit: Annotated[str, _one_of(STRESSES)] | None = None
-    """`GPa`, `kbar`, `bar`, or such as `Hartree/Bohr^3`. Required in the same case."""
     stress_sign: Literal[1, -1] | None = None
     """−1 if stress is positive in compression, or a virial is +stress × volume."""
     type_map: Elements | None = None
@@ -65,7 +62,7 @@ class Reading(Section):
 
 
 class Source(Reading):
-    """An item of `train` or `valid`: a path alone, or these keys and any from `format` on."""
+    """An item of `train` or `valid`: a path alone, or these keys and any of `data`'s on reading."""
 
     path: Path
     """A file, a folder or a glob."""

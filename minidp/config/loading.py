@@ -10,10 +10,12 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import ValidationError
 
-from minidp.config.schema import ALTERNATIVES, Config
+from minidp.config.model import DEFAULT_FAMILY, Architecture, family_of
+from minidp.config.schema import Config
 from minidp.config.section import Section
-from minidp.errors import InputError
-from minidp.files import PathLike
+from minidp.config.training import ALTERNATIVES
+from minidp.core.errors import InputError
+from minidp.core.files import PathLike
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 20
@@ -40,8 +42,8 @@ class _Loader(yaml.SafeLoader):
         self.depth -= 1
         return node
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set()
         for key, _ in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise yaml.YAMLError(f"the key on line {key.start_mark.line + 1} is not a word")
@@ -49,10 +51,16 @@ class _Loader(yaml.SafeLoader):
                 line = key.start_mark.line + 1
                 raise yaml.YAMLError(f"the key '{key.value}' is repeated on line {line}; keep one")
             seen.add(key.value)
-        return super().construct_mapping(node, deep)
+        return node
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        """Apply `<<:`, keeping each key's last value, or merges of merges would multiply."""
+        super().flatten_mapping(node)
+        node.value = list({key.value: (key, value) for key, value in node.value}.values())
 
 
 for _tag, _pattern in {
+    "merge": r"<<",
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
     "int": r"[-+]?(0|[1-9][0-9_]{0,30})",
@@ -64,7 +72,7 @@ for _tag, _pattern in {
 def _parse(text: str | bytes, source: str) -> Any:
     try:
         return yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         problem = str(error)
         if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
             problem = f"line {error.problem_mark.line + 1}: {error.problem}"
@@ -138,7 +146,8 @@ def apply_overrides(settings: dict[str, Any], overrides: Iterable[str]) -> dict[
             section = section[parent]
             if not isinstance(section, dict):
                 raise InputError(f"{override}: '{parent}' has no keys under it. Set it whole.")
-        value = _parse(text, override)
+        # YAML refuses a file name that is not UTF-8.
+        value = text if re.search("[\udc80-\udcff]", text) else _parse(text, override)
         _check_size(value, path)
         # training.steps=100 replaces the file's training.minutes, and so on.
         for group in ALTERNATIVES:
@@ -164,6 +173,16 @@ def validate(schema: type[S], settings: Any, source: str) -> S:
         elif first["type"] != "value_error" and not isinstance(first["input"], dict | list):
             problem += f", not {str(first['input'])[:60]!r}."
         raise InputError(": ".join(filter(None, [source, key, problem]))) from None
+
+
+def validate_architecture(settings: Any, source: str) -> Architecture:
+    """By the schema of the family that `settings` names."""
+    name = settings.get("family", DEFAULT_FAMILY) if isinstance(settings, dict) else DEFAULT_FAMILY
+    try:
+        family = family_of(name)
+    except ValueError as error:
+        raise InputError(f"{source}: {error}") from None
+    return validate(family.architecture, settings, source)
 
 
 def read_settings(source: ConfigLike) -> tuple[dict[str, Any], str]:

@@ -1,12 +1,22 @@
-"""The `model` section, and the complete architecture that a model file stores."""
+"""The keys of the `model` section that every family has, and the registry of families."""
 
+import math
 import re
-from typing import Annotated, Any, Literal
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from ase.data import chemical_symbols
-from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
 from minidp.config.section import Section
+from minidp.core.structure import Reach
+
+# The registry: each family's module that defines `FAMILY`. It is imported on first use.
+FAMILIES = {"dpa3": "minidp.models.dpa3.config"}
+DEFAULT_FAMILY = "dpa3"
 
 
 def _activation(name: str) -> str:
@@ -28,73 +38,33 @@ Activation = Annotated[str, AfterValidator(_activation)]
 Elements = Annotated[list[str], Field(min_length=1), AfterValidator(known_elements)]
 Width = Annotated[int, Field(ge=1, le=4096)]
 Radius = Annotated[float, Field(gt=0, le=30)]
-Start = Annotated[float, Field(ge=0)]
+FittingDims = Annotated[list[Width], Field(max_length=16)]
 CHARGES, SPINS = range(-100, 100), range(100)  # the rows of their embedding tables
 Charge = Annotated[int, Field(ge=CHARGES.start, lt=CHARGES.stop)]
 Spin = Annotated[int, Field(ge=SPINS.start, lt=SPINS.stop)]
 
 
-# `medium` is the defaults.
-PRESETS: dict[str, dict[str, Any]] = {
-    "small": {"layers": 3, "node_dim": 32, "edge_dim": 16, "axis_dim": 4, "fitting_dims": [32]},
-    "medium": {},
-    "large": {
-        "layers": 6,
-        "node_dim": 64,
-        "edge_dim": 64,
-        "angle_dim": 32,
-        "fitting_dims": [64, 64],
-    },
-}
+class SharedKeys(Section):
+    """Those that never depend on the data. A family's presets give the sizes."""
 
-
-class _Network(Section):
-    """The settings that never depend on the data."""
-
+    family: str = DEFAULT_FAMILY
+    """Which kind of network. Each has more keys, below."""
     precision: Literal["float32", "float64"] = "float32"
     """Of the network. Energies, and sums over atoms, are always float64."""
-    layers: Annotated[int, Field(ge=1, le=64)] = 4
+    layers: Annotated[int, Field(ge=1, le=64)]
     """Message-passing layers."""
-    node_dim: Width = 48
+    node_dim: Width
     """Features of an atom."""
-    edge_dim: Width = 32
-    """Features of an edge."""
-    angle_dim: Width = 16
-    """Features of an angle."""
-    axis_dim: Width = 6
-    """Features that serve as axes in the rotation-invariant products."""
     activation: Activation = "silu"
     """`silu`, `tanh`, or `silut:T`, which is SiLU with a bounded tail above T."""
-    switch: Literal["polynomial", "exponential"] = "polynomial"
-    """How a neighbour fades out. Only the polynomial is exactly zero at the cutoff."""
-    radial_basis: Literal["bessel", "distance", "inverse"] = "bessel"
-    """What an edge starts from. The last two are DeePMD-kit's, with one function each."""
-    radial_size: Annotated[int, Field(ge=1, le=64)] = 8
-    """Bessel functions."""
-    pair_embedding: bool = True
-    """Scale an edge's first features by its two elements, so that angles know them at once."""
-    angle_basis: Literal["chebyshev", "cosine"] = "chebyshev"
-    """What an angle starts from. `cosine` is DeePMD-kit's, with one function."""
-    angle_size: Annotated[int, Field(ge=1, le=64)] = 8
-    """Chebyshev polynomials."""
-    direction: Literal["unit", "inverse"] = "unit"
-    """An edge's direction as a unit vector, or scaled by 1/r as in DeePMD-kit."""
-    fitting_dims: Annotated[list[Width], Field(max_length=16)] = [48, 48]  # noqa: RUF012
+    fitting_dims: FittingDims
     """Hidden widths of the net that turns an atom's features into its energy."""
     fitting_activation: Activation = "silu"
     """The fitting net's activation."""
     fitting_gates: bool = False
     """Scale each fitting layer that has a skip connection by a learnt vector."""
-    residual_init: PositiveFloat = 0.7
-    """The scale of each layer's updates at the start of training."""
     repulsion: bool = True
     """Add ZBL repulsion between atoms closer than any in the training data."""
-    max_edges: PositiveInt | None = None
-    """Keep only an atom's nearest edges. For imported models: a cap makes the energy jump."""
-    max_angle_edges: PositiveInt | None = None
-    """The same, for the edges that form angles."""
-    smooth_edge_update: bool = True
-    """False, for imported models, makes the energy jump at the angle cutoff."""
     charge_spin: bool = False
     """Read each frame's `charge` and `spin` (the multiplicity), two whole numbers."""
     default_charge_spin: tuple[Charge, Spin] | None = None
@@ -107,87 +77,100 @@ class _Network(Section):
     """How many numbers the fitting net reads from each frame's `fparam`."""
     default_frame_parameters: list[float] | None = None
     """The `fparam` of a frame that has none. Default: that is an error."""
-    head_dim: Annotated[int, Field(ge=0, le=4096)] = 0
-    """For imported models: the length of the constant vector that names a multi-task head."""
+
+    @classmethod
+    def unknown_key_cure(cls, key: str) -> str:
+        for name in FAMILIES:
+            if key in family_of(name).config.model_fields and key not in ModelConfig.model_fields:
+                return f"It belongs to the {name} family. Remove it, or set model.family: {name}."
+        return super().unknown_key_cure(key)
 
 
-class ModelConfig(_Network):
+class ModelConfig(SharedKeys):
     """What is computed. A key left at null follows from the training data."""
 
-    preset: Literal["small", "medium", "large"] = Field(default="medium", exclude=True)
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+
+    preset: Literal["small", "medium", "large"] = "medium"
     """Sets the depth and the widths; other keys override it."""
     elements: Elements | None = None
     """The elements that the model knows. Default: those in the data."""
     cutoff: Radius | None = None
-    """The longest edge, in Å. Default: 5 to 6, by the density of the data."""
-    angle_cutoff: Radius | None = None
-    """The longest edge that forms angles, in Å. Default: 3 to 4.2, by the density."""
-    switch_start: Start | None = None
-    """Where edges start to fade, in Å. Default: 0.8 of `cutoff` (0.88 if exponential)."""
-    angle_switch_start: Start | None = None
-    """The same for angles, from `angle_cutoff`."""
-    angle_node_dim: Width | None = None
-    """How many of an atom's features its angles read. Default: `angle_dim`."""
-    angle_edge_dim: Width | None = None
-    """How many of an edge's features its angles read. Default: `angle_dim`."""
+    """The longest edge, in Å. Default: by the density of the data."""
     edge_norm: PositiveFloat | None = None
-    """Divides sums over edges. Default: the mean edges of an atom."""
-    angle_norm: PositiveFloat | None = None
-    """Its root divides sums over angles. Default: the mean edges within `angle_cutoff`."""
+    """Scales sums over edges down. Default: the mean edges of an atom."""
     energy_scale: PositiveFloat | None = None
     """Multiplies the network's output, in eV. Default: the RMS force times 1 Å."""
 
-    @model_validator(mode="before")
     @classmethod
-    def _with_preset(cls, given: Any) -> Any:
-        if isinstance(given, dict):
-            return PRESETS.get(str(given.get("preset")), {}) | given
-        return given
+    def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        return cls.presets.get(str(given.get("preset")), cls.presets["medium"])
+
+    def given(self) -> dict[str, Any]:
+        """The architecture's keys that the user has set, directly or by naming a preset."""
+        keys = self.model_fields_set - {"preset"}
+        if self.preset != "medium":  # the default asks for nothing
+            keys |= self.presets[self.preset].keys()
+        return self.plain(include=keys, exclude_none=True)
+
+    @abstractmethod
+    def choose_reach(self, density: float) -> Reach:
+        """For data with this many atoms/Å³ around an atom."""
+
+    def data_defaults(self, density: float, mean_edges: Callable[[Reach], float]) -> dict[str, Any]:
+        """The family's own keys that follow from the data."""
+        return {}
 
 
-class Architecture(_Network):
-    """A `ModelConfig` with nothing left open."""
+class Architecture(SharedKeys):
+    """A `ModelConfig` with nothing left open. Model files store every key."""
 
     elements: Elements
     cutoff: Radius
-    angle_cutoff: Radius
-    switch_start: Start
-    angle_switch_start: Start
-    angle_node_dim: Width
-    angle_edge_dim: Width
     edge_norm: PositiveFloat
-    angle_norm: PositiveFloat
     energy_scale: PositiveFloat
 
     @property
-    def radial_functions(self) -> int:
-        return self.radial_size if self.radial_basis == "bessel" else 1
+    def reach(self) -> Reach:
+        return Reach(self.cutoff)
 
     @property
-    def angle_functions(self) -> int:
-        return self.angle_size if self.angle_basis == "chebyshev" else 1
+    def contact_limit(self) -> float:
+        """The repulsion starts below this, so that it never moves an edge across a cutoff."""
+        return self.cutoff
 
     @property
     def condition_dim(self) -> int:
-        return self.frame_parameters + self.head_dim
+        """How many numbers the fitting net reads beside an atom's features."""
+        return self.frame_parameters
+
+    def summary(self) -> str:
+        return f"{self.family}, {self.layers} layers, cutoff {self.cutoff:g} Å"
 
     @model_validator(mode="after")
-    def _consistent(self) -> "Architecture":
+    def _one_default_for_each_parameter(self) -> Self:
         defaults = self.default_frame_parameters
         if defaults is not None and len(defaults) != self.frame_parameters:
             raise ValueError(f"default_frame_parameters must be {self.frame_parameters} numbers.")
-        for small, large in [
-            ("angle_cutoff", "cutoff"),
-            ("axis_dim", "edge_dim"),
-            ("axis_dim", "node_dim"),
-            ("angle_node_dim", "node_dim"),
-            ("angle_edge_dim", "edge_dim"),
-        ]:
-            if getattr(self, small) > getattr(self, large):
-                raise ValueError(f"{small} must be at most {large} ({getattr(self, large)}).")
-        for start, end in [("switch_start", "cutoff"), ("angle_switch_start", "angle_cutoff")]:
-            if getattr(self, start) >= getattr(self, end):
-                raise ValueError(f"{start} must be below {end} ({getattr(self, end)}).")
-            if self.switch == "exponential" and getattr(self, start) < getattr(self, end) / 2:
-                raise ValueError(f"with the exponential switch, {start} must be over half {end}.")
         return self
+
+
+@dataclass(frozen=True)
+class Family:
+    config: type[ModelConfig]
+    architecture: type[Architecture]
+    network: str  # the module that defines its `FamilyNetwork`, which needs torch
+
+
+def family_of(name: Any) -> Family:
+    if not isinstance(name, str) or name not in FAMILIES:
+        raise ValueError(
+            f"'{name}' is no family here. Use {' or '.join(FAMILIES)}, or upgrade minidp."
+        )
+    return import_module(FAMILIES[name]).FAMILY
+
+
+def radius_holding(neighbors: int, density: float, limits: tuple[float, float]) -> float:
+    """The radius within `limits` that comes nearest to holding this many atoms, to 0.1 Å."""
+    radius = (neighbors / density / (4 / 3 * math.pi)) ** (1 / 3)
+    return round(min(max(radius, limits[0]), limits[1]), 1)

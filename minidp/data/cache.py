@@ -10,20 +10,24 @@ import mmap
 import os
 from array import array
 from collections.abc import Iterable, Sequence
-from importlib.metadata import version
+from functools import cache
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from platformdirs import user_cache_dir
 
+from minidp.core.files import atomic_file
+from minidp.core.structure import INPUTS, Structure
+from minidp.core.targets import TARGETS
 from minidp.data.frame import Frame
 from minidp.data.sources import File
-from minidp.files import atomic_file
-from minidp.graph import Structure
-from minidp.graph.structure import INPUTS
 
 _RELEASE_EVERY = 64  # reads, after which the mapped pages are handed back
-_HEAD = 27
+_LIBRARIES = ("ase", "dpdata", "h5py", "numpy", "webencodings")  # that readers rely on
+# A row starts with the length of each of these parts. One that the frame lacks has length 0.
+_PARTS = ("scalars", "numbers", "positions", "cell", "pbc", *TARGETS, *INPUTS)
 
 
 def _digest(value: Any) -> str:
@@ -32,33 +36,32 @@ def _digest(value: Any) -> str:
 
 def cache_path(files: Sequence[File]) -> Path:
     """One place for each choice of sources, so that a changed source replaces its old copy."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "minidp")
-    sources = dict.fromkeys(file.source.model_dump_json() for file in files)
+    home = os.environ.get("MINIDP_CACHE") or user_cache_dir("minidp")
+    sources = dict.fromkeys(repr(file.source) for file in files)
     name = _digest([str(Path.cwd()), *sources])[:24]
-    return Path(os.environ.get("MINIDP_CACHE") or home).expanduser() / f"{name}.frames"
+    return Path(home).expanduser() / f"{name}.frames"
+
+
+@cache
+def reader_digest() -> str:
+    """Changes with any code that reads a frame, so that a corrected reader reads again."""
+    package = Path(__file__).parent.parent
+    code = [path for part in ("core", "data") for path in sorted((package / part).rglob("*.py"))]
+    versions = [found.version for name in _LIBRARIES for found in distributions(name=name)]
+    return _digest([versions, [path.read_text("utf-8") for path in code]])
 
 
 def stamp(files: Sequence[File]) -> str:
-    # A new release may read a file differently.
-    return _digest([version("minidp"), [(file.inside, file.stamp()) for file in files]])
+    return _digest([reader_digest(), [(file.inside, file.stamp()) for file in files]])
 
 
-def _row(frame: Frame, index: int, kind: int) -> np.ndarray:
+def _row(frame: Frame, kind: int) -> np.ndarray:
     s = frame.structure
-    inputs = [s.inputs.get(key, ()) for key in INPUTS]
-    energy = np.nan if frame.energy is None else frame.energy
-    head = [len(s), index, kind, frame.weight, energy, frame.forces is not None, *s.pbc]
-    stress = [np.nan] * 6 if frame.stress is None else frame.stress
-    parts: list[Any] = [
-        head,
-        [len(x) for x in inputs],
-        stress,
-        s.cell.ravel(),
-        s.numbers,
-        s.positions.ravel(),
-    ]
-    forces = () if frame.forces is None else frame.forces.ravel()
-    return np.concatenate([*parts, forces, *inputs], dtype=np.float64)
+    named: dict[str, Any] = {"scalars": (s.index, kind, frame.weight)}
+    named |= {"numbers": s.numbers, "positions": s.positions, "cell": s.cell, "pbc": s.pbc}
+    named |= {**frame.labels, **s.inputs}
+    parts = [np.ravel(named.get(name, ())) for name in _PARTS]
+    return np.concatenate([[len(part) for part in parts], *parts], dtype=np.float64)
 
 
 def write_cache(path: Path, frames: Iterable[Frame], header: dict[str, Any]) -> None:
@@ -67,9 +70,8 @@ def write_cache(path: Path, frames: Iterable[Frame], header: dict[str, Any]) -> 
     kinds: dict[tuple[Any, ...], int] = {}  # the words that many frames share
     with atomic_file(path) as file:
         for frame in frames:
-            source, _, index = frame.structure.name.rpartition(", frame ")
-            words = source, frame.group, frame.keys_used, frame.keys_seen
-            row = _row(frame, int(index), kinds.setdefault(words, len(kinds)))
+            words = frame.structure.source, frame.group, frame.keys_used, frame.keys_seen
+            row = _row(frame, kinds.setdefault(words, len(kinds)))
             file.write(row.tobytes())
             offsets.append(offsets[-1] + len(row))
             sizes.append(len(frame))
@@ -106,22 +108,24 @@ class MappedFrames:
         if self._reads % _RELEASE_EVERY == 0 and hasattr(mmap, "MADV_DONTNEED"):
             self._map.madvise(mmap.MADV_DONTNEED)
 
-        atoms, number, kind, weight, energy, has_forces = row[:6].tolist()
+        parts, start = {}, len(_PARTS)
+        for name, length in zip(_PARTS, row[: len(_PARTS)].astype(int).tolist(), strict=True):
+            if length:
+                parts[name], start = row[start : start + length], start + length
+        number, kind, weight = parts["scalars"].tolist()
         source, group, used, seen = self._kinds[int(kind)]
-        n, body = int(atoms), row[_HEAD:]
-        forces = body[4 * n : 7 * n].reshape(-1, 3) if has_forces else None
-        inputs, rest = {}, body[(7 if has_forces else 4) * n :]
-        for key, size in zip(INPUTS, map(int, row[9:12].tolist()), strict=True):
-            if size:
-                inputs[key], rest = rest[:size], rest[size:]
         structure = Structure(
-            body[:n].astype(np.int64),
-            body[n : 4 * n].reshape(-1, 3),
-            row[18:_HEAD].reshape(3, 3),
-            row[6:9] != 0,
-            f"{source}, frame {int(number)}",
-            inputs,
+            numbers=parts.get("numbers", row[:0]).astype(np.int64),
+            positions=parts.get("positions", row[:0]).reshape(-1, 3),
+            cell=parts["cell"].reshape(3, 3),
+            pbc=parts["pbc"] != 0,
+            source=source,
+            index=int(number),
+            inputs={key: parts[key] for key in INPUTS if key in parts},
         )
-        stress = None if np.isnan(row[12]) else row[12:18]
-        energy = None if np.isnan(energy) else energy
-        return Frame(structure, energy, forces, stress, weight, group, used, seen)
+        labels = {
+            name: parts[name].reshape(target.shape(structure))
+            for name, target in TARGETS.items()
+            if name in parts
+        }
+        return Frame(structure, labels, weight, group, used, seen)

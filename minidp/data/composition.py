@@ -1,6 +1,6 @@
 """What a frame's composition alone explains of its energy."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 
 import numpy as np
@@ -28,3 +28,14 @@ def fit_composition(
         rest = triangle[:, size] - common * shares.sum(1)
         energies[used] = common + np.linalg.lstsq(shares, rest, rcond=1e-9)[0]
     return energies
+
+
+def leverages(compositions: Callable[[], Iterable[np.ndarray]], size: int) -> np.ndarray:
+    """How far each frame alone decides that fit, from 0 to 1. `compositions` yields their types."""
+
+    def shares() -> Iterable[np.ndarray]:
+        return (np.bincount(types, minlength=size) / len(types) for types in compositions())
+
+    gram = sum((np.outer(row, row) for row in shares()), np.zeros((size, size)))
+    inverse = np.linalg.pinv(gram, 1e-13, hermitian=True)
+    return np.array([row @ inverse @ row for row in shares()])

@@ -3,29 +3,40 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import torch
+from ase.stress import voigt_6_to_full_3x3_stress
 from torch import Tensor
 
-from minidp.data.frame import LABELS, Frame
+from minidp.core.memory import available_bytes
+from minidp.core.structure import Reach, Structure
+from minidp.core.targets import TARGETS, Target
+from minidp.data.frame import Frame
 from minidp.data.frames import Frames
-from minidp.graph import Graph, Neighbors, Reach, find_neighbors
-from minidp.memory import available_bytes
-from minidp.potential import PREDICT_ATOMS, Potential, group_by_atoms
+from minidp.graph import PREDICT_ATOMS, Graph, Neighbors, find_neighbors, group_by_atoms
 
 CACHE_BYTES = 4 << 30  # of neighbour lists, or a quarter of the free memory if that is less
 
 
+class GraphBuilder(Protocol):
+    """What batching needs of a model."""
+
+    @property
+    def device(self) -> torch.device: ...
+    def graph(self, structures: Sequence[Structure], neighbors: Sequence[Neighbors]) -> Graph: ...
+
+
 @dataclass(frozen=True)
 class Label:
-    """One kind of label, for the frames (or, for forces, the atoms) of a batch that have it."""
+    """One kind of label, for the frames (or the atoms) of a batch that have it."""
 
+    target: Target
     rows: Tensor | None  # None if all have it
     values: Tensor
     divisor: Tensor | None  # makes a prediction comparable: the atom counts, or the volumes
-    atoms: Tensor | None  # in each row's frame, for energy and stress
+    atoms: Tensor | None  # in each row's frame, for a label of frames
     weights: Tensor | None  # of each row in the loss; None if all are 1
 
     def errors(self, predicted: Tensor) -> Tensor:
@@ -37,37 +48,42 @@ class Label:
 class Batch:
     frames: list[Frame]
     graph: Graph
-    labels: dict[str, Label]  # energy in eV/atom; stress as 3 × 3
-
-
-_FULL = [0, 5, 4, 5, 1, 3, 4, 3, 2]  # Voigt to 3 × 3
+    labels: dict[str, Label]
 
 
 def _label(frames: Sequence[Frame], name: str, device: torch.device) -> Label:
-    have = [frame for frame in frames if getattr(frame, name) is not None]
-    values, sizes = [getattr(frame, name) for frame in have], np.array([len(f) for f in have])
-    present = np.array([getattr(frame, name) is not None for frame in frames])
-    weights = np.array([frame.weight for frame in have])
-    parts: list[np.ndarray | None]
-    if name == "energy":
-        parts = [np.array(values) / sizes, sizes, sizes]
-    elif name == "forces":
-        present, weights = np.repeat(present, [len(f) for f in frames]), np.repeat(weights, sizes)
-        parts = [np.concatenate(values), None, None]
-    else:
-        volumes = np.array([frame.structure.volume for frame in have])
-        parts = [np.array(values)[:, _FULL].reshape(-1, 3, 3), volumes[:, None, None], sizes]
-    parts = [None if present.all() else np.flatnonzero(present), *parts]
-    parts.append(None if (weights == 1).all() else weights)
-    tensors: list[Any] = [None if x is None else torch.from_numpy(x).to(device) for x in parts]
-    return Label(*tensors)
+    target = TARGETS[name]
+    have = [frame for frame in frames if name in frame.labels]
+
+    def tensor(array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(device)
+
+    def for_each_row(chosen: Sequence[Frame], values: Sequence[float]) -> np.ndarray:
+        return np.repeat(values, [len(f) for f in chosen]) if target.per_atom else np.array(values)
+
+    parts = [frame.labels[name] for frame in have]
+    values = np.concatenate(parts) if target.per_atom else np.array(parts)
+    if target.rank == 2:
+        values = np.ascontiguousarray(voigt_6_to_full_3x3_stress(values))
+    rows = divisor = atoms = weights = None
+    if len(have) < len(frames):
+        rows = tensor(np.flatnonzero(for_each_row(frames, [name in f.labels for f in frames])))
+    if target.divisor:
+        sizes = for_each_row(have, [target.divisor(frame.structure) for frame in have])
+        sizes = np.expand_dims(sizes, tuple(range(1, values.ndim)))
+        values, divisor = values / sizes if target.extensive else values, tensor(sizes)
+    if not target.per_atom:
+        atoms = tensor(np.array([len(frame) for frame in have]))
+    if any(frame.weight != 1 for frame in have):
+        weights = tensor(for_each_row(have, [frame.weight for frame in have]))
+    return Label(target, rows, tensor(values), divisor, atoms, weights)
 
 
 def label_rows(frames: Sequence[Frame]) -> dict[str, int]:
-    """How many frames (for forces, atoms) have each label. One that none has is left out."""
+    """How many frames, or atoms, have each label. One that none has is left out."""
     counts = {
-        name: sum(len(f) if name == "forces" else 1 for f in frames if getattr(f, name) is not None)
-        for name in LABELS
+        name: sum(target.rows(frame.structure) for frame in frames if name in frame.labels)
+        for name, target in TARGETS.items()
     }
     return {name: count for name, count in counts.items() if count}
 
@@ -92,14 +108,14 @@ class Dataset:
             self._cache[index], self._room = found, self._room - found.nbytes
         return found
 
-    def batch(self, indices: Sequence[int], potential: Potential) -> Batch:
+    def batch(self, indices: Sequence[int], model: GraphBuilder) -> Batch:
         frames = [self.frames[index] for index in indices]
         structures = [frame.structure for frame in frames]
-        graph = potential.graph(structures, [self.neighbors(index) for index in indices])
-        labels = {name: _label(frames, name, potential.ops.device) for name in label_rows(frames)}
+        graph = model.graph(structures, [self.neighbors(index) for index in indices])
+        labels = {name: _label(frames, name, model.device) for name in label_rows(frames)}
         return Batch(frames, graph, labels)
 
-    def in_order(self, potential: Potential, part: int = 0, parts: int = 1) -> Iterator[Batch]:
+    def in_order(self, model: GraphBuilder, part: int = 0, parts: int = 1) -> Iterator[Batch]:
         """Every frame once, in batches of bounded size; or one of several parts of them."""
         for run in islice(group_by_atoms(self.frames.sizes, PREDICT_ATOMS), part, None, parts):
-            yield self.batch(range(len(self))[run], potential)
+            yield self.batch(range(len(self))[run], model)

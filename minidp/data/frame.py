@@ -5,13 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from ase import Atoms, units
+from ase import Atoms
 
-from minidp.graph import Structure
-
-LABELS = ("energy", "forces", "stress")
-# For people: the unit, and its size in ASE's.
-UNITS = {"energy": ("meV/atom", 1e-3), "forces": ("meV/Å", 1e-3), "stress": ("GPa", units.GPa)}
+from minidp.core.structure import Structure
 
 
 @dataclass(frozen=True)
@@ -23,23 +19,22 @@ class Entry:
     atoms: Atoms | None = None  # where ASE read it
     lines: list[str] | None = None  # of an extxyz frame, from its comment on
     known_units: bool = False  # a code's own output, which its reader has converted
+    data_set: str | None = None  # where that is more than its source
 
     @classmethod
-    def from_atoms(cls, atoms: Atoms, name: str, **more: Any) -> "Entry":
+    def from_atoms(cls, atoms: Atoms, source: str, index: int, **more: Any) -> "Entry":
         # Not get_forces(), which gives zeros for fixed atoms.
         found = {**atoms.info, **atoms.arrays, **getattr(atoms.calc, "results", {})}
         del found["numbers"], found["positions"]
-        return cls(Structure.from_atoms(atoms, name), found, atoms, **more)
+        return cls(Structure.from_atoms(atoms, source, index), found, atoms, **more)
 
 
 @dataclass(frozen=True)
 class Frame:
-    """In ASE's units and float64. An absent label is None."""
+    """In ASE's units and float64."""
 
     structure: Structure
-    energy: float | None
-    forces: np.ndarray | None  # (atoms, 3)
-    stress: np.ndarray | None  # (6,) in Voigt order
+    labels: Mapping[str, np.ndarray]  # those of the targets that it has
     weight: float
     group: str  # its config_type, or else its data set
     keys_used: tuple[str, ...]  # where the labels came from
@@ -47,6 +42,14 @@ class Frame:
 
     def __len__(self) -> int:
         return len(self.structure)
+
+    @property
+    def energy(self) -> float | None:
+        return float(self.labels["energy"]) if "energy" in self.labels else None
+
+    @property
+    def forces(self) -> np.ndarray | None:
+        return self.labels.get("forces")
 
 
 def names(frames: Iterable[Frame]) -> str:

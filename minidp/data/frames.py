@@ -1,6 +1,5 @@
 """A data set's frames, in memory if they are few and memory-mapped if not."""
 
-import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -11,15 +10,16 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from minidp.config import DataConfig, Reading, Source, validate
+from minidp.core import log
+from minidp.core.errors import InputError
+from minidp.core.files import PathLike
+from minidp.core.structure import Structure
+from minidp.core.targets import TARGETS
 from minidp.data.cache import MappedFrames, cache_path, stamp, write_cache
-from minidp.data.frame import LABELS, Entry, Frame
+from minidp.data.frame import Entry, Frame
 from minidp.data.labels import in_angstrom, labelled_frame
 from minidp.data.sources import File, find_files
-from minidp.errors import InputError
-from minidp.files import PathLike
-from minidp.graph import Structure
 
-log = logging.getLogger("minidp")
 FRAMES_IN_MEMORY, ATOMS_IN_MEMORY = 20_000, 1_000_000
 _NOTES_KEPT = 100
 
@@ -49,6 +49,9 @@ class Frames:
         numbers = {number for frame in self for number in frame.structure.numbers.tolist()}
         return [chemical_symbols[number] for number in sorted(numbers)]
 
+    def has(self, label: str) -> bool:
+        return any(label in frame.labels for frame in self)
+
     def select(self, which: np.ndarray) -> "Frames":
         return Frames(self._store, self._chosen[which])
 
@@ -61,22 +64,22 @@ def _parse(files: Sequence[File], notes: list[str]) -> Iterator[Frame]:
             used, count = used | dict.fromkeys(frame.keys_used), count + 1
             yield frame
         notes.append(f"{file.path}: {count} frames; labels from {', '.join(used) or 'no key'}")
-        log.info("%s", notes[-1])
+        log.info(notes[-1])
 
 
 def _load(files: Sequence[File]) -> list[Frame] | MappedFrames:
     path, current = cache_path(files), stamp(files)
     if cached := MappedFrames.if_current(path, current):
-        log.info("Reading the parsed copy in %s", path)
+        log.info(f"Reading the parsed copy in {path}")
         for note in cached.header["notes"][:_NOTES_KEPT]:
-            log.info("%s", note)
+            log.info(note)
         return cached
     notes: list[str] = []
     parsed, frames, atoms = _parse(files, notes), [], 0
     for frame in parsed:
         frames.append(frame)
         if len(frames) > FRAMES_IN_MEMORY or (atoms := atoms + len(frame)) > ATOMS_IN_MEMORY:
-            log.info("Keeping a parsed copy in %s. MINIDP_CACHE sets the folder.", path)
+            log.info(f"Keeping a parsed copy in {path}. MINIDP_CACHE sets the folder.")
             write_cache(path, chain(frames, parsed), {"stamp": current, "notes": notes})
             return MappedFrames(path)
     return frames
@@ -85,34 +88,29 @@ def _load(files: Sequence[File]) -> list[Frame] | MappedFrames:
 def read_frames(sources: Sequence[Source], defaults: Reading) -> Frames:
     sources = [source.within(defaults) for source in sources]
     frames = Frames(_load(find_files(sources)))
-    for label in (*LABELS, "weight"):
+    for label in (*TARGETS, "weight"):
         for key in dict.fromkeys(getattr(source, f"{label}_key") for source in sources):
             if key:
                 _check_key(frames, label, key)
     return frames
 
 
-def _keys_there(frames: Frames) -> str:
+def _lacking(frames: Frames, what: str, cure: str) -> InputError:
     seen = sorted({key for frame in frames for key in frame.keys_seen})
-    return f"The keys there are: {', '.join(seen) or 'none'}."
-
-
-def _file(frame: Frame) -> str:
-    return frame.structure.name.rpartition(", frame ")[0]
+    return InputError(
+        f"{frames[0].structure.source}: no frame has {what}. "
+        f"The keys there are: {', '.join(seen) or 'none'}. {cure}"
+    )
 
 
 def _check_key(frames: Frames, label: str, key: str) -> None:
     if not any(key in frame.keys_seen for frame in frames):
-        raise InputError(
-            f"{_file(frames[0])}: no frame has '{key}'. {_keys_there(frames)} Correct {label}_key."
-        )
+        raise _lacking(frames, f"'{key}'", f"Correct {label}_key.")
 
 
 def require_label(frames: Frames, label: str, cure: str) -> None:
-    if all(getattr(frame, label) is None for frame in frames):
-        raise InputError(
-            f"{_file(frames[0])}: no frame has a usable {label} label. {_keys_there(frames)} {cure}"
-        )
+    if not frames.has(label):
+        raise _lacking(frames, f"a usable {label} label", cure)
 
 
 def as_sources(data: Data, reading: Mapping[str, Any]) -> list[Source]:

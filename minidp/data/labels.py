@@ -1,29 +1,28 @@
 """From what a file holds to a frame: choose the labels, check them, and convert their units."""
 
 import functools
+import math
 import re
 import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from ase.stress import voigt_6_to_full_3x3_stress
+from ase.stress import full_3x3_to_voigt_6_stress
 
 from minidp.config import Source
-from minidp.config.data import ENERGIES, FORCES, LENGTHS, STRESSES
-from minidp.data.frame import LABELS, Entry, Frame
-from minidp.graph import Structure
-from minidp.potential import voigt
+from minidp.core.structure import Structure
+from minidp.core.targets import TARGETS
+from minidp.core.units import LENGTHS
+from minidp.data.frame import Entry, Frame
 
 _ORIGIN = "(ref|dft|qm|total)"
 _USUAL = {
-    label: re.compile(f"({_ORIGIN}_?)?({words})(_{_ORIGIN})?", re.IGNORECASE)
-    for label, words in [
-        ("energy", "energy|free_energy"),
-        ("forces", "forces?"),
-        ("stress", "stress|virials?"),
-    ]
+    label: re.compile(f"({_ORIGIN}_?)?({target.keys})(_{_ORIGIN})?", re.IGNORECASE)
+    for label, target in TARGETS.items()
 }
+LARGEST = 1e100  # so that squares and their sums stay finite
+_ASE_UNITS = Source(path="any")
 _WHERE = "in the config's `data`, or with --read"
 
 
@@ -45,17 +44,23 @@ def _numbers(structure: Structure, key: str, value: Any, *sizes: int) -> np.ndar
             f"'{key}' should be {wanted} number(s), but is {str(value)[:60]!r}. Correct it, "
             "with a point as the decimal mark and quotes around a list."
         )
-    if not np.isfinite(array).all():
+    array = array.astype(np.float64)
+    largest = np.abs(array).max(initial=0)
+    if not np.isfinite(largest):
         warnings.warn(f"{structure.name}: '{key}' is NaN or infinite; left out.", stacklevel=2)
         return None
-    return array.astype(np.float64)
+    if largest > LARGEST:
+        raise structure.error(f"'{key}' reaches {largest:g}. Correct or remove the frame.")
+    return array
 
 
-def _unit(structure: Structure, source: Source, label: str, sizes: dict[str, float]) -> float:
+def _unit(structure: Structure, source: Source, label: str) -> float:
     if name := getattr(source, f"{label}_unit"):
-        return sizes[name]
+        return TARGETS[label].units[name]
+    if label == "energy":
+        return 1.0
     # Hartree and Å come with Hartree/Bohr as often as with Hartree/Å, so this is not guessed.
-    if (source.energy_unit or "eV", source.length_unit or "Angstrom") != ("eV", "Angstrom"):
+    if _unit(structure, source, "energy") != 1 or source.length_unit not in (None, "Angstrom"):
         raise structure.error(
             f"energies or lengths are not in eV and Å, so the unit of {label} is unclear. "
             f"Set {label}_unit {_WHERE}."
@@ -63,22 +68,24 @@ def _unit(structure: Structure, source: Source, label: str, sizes: dict[str, flo
     return 1.0
 
 
-def _label(label: str, key: str, value: Any, structure: Structure, source: Source) -> Any:
-    electronvolts = ENERGIES[source.energy_unit or "eV"]
-    if label == "stress" and not (structure.pbc.any() and structure.volume):
+def _label(
+    label: str, key: str, value: Any, structure: Structure, source: Source
+) -> np.ndarray | None:
+    target = TARGETS[label]
+    if target.periodic and not (structure.pbc.any() and structure.volume):
         return None  # files often hold zeros for molecules
-    sizes = {"energy": [1], "forces": [3 * len(structure)], "stress": [6, 9]}[label]
+    shape, rows = target.shape(structure), target.rows(structure)
+    sizes = [6 * rows, 9 * rows] if target.rank == 2 else [math.prod(shape)]
     if (numbers := _numbers(structure, key, value, *sizes)) is None:
         return None
-    if label == "energy":
-        return numbers.item() * electronvolts
-    if label == "forces":
-        return numbers.reshape(-1, 3) * _unit(structure, source, label, FORCES)
-    full = numbers.reshape(3, 3) if numbers.size == 9 else voigt_6_to_full_3x3_stress(numbers)
-    stress = voigt(full) * (source.stress_sign or 1)
-    if "virial" not in key.lower():
-        return stress * _unit(structure, source, label, STRESSES)
-    return -stress * electronvolts / structure.volume
+    if numbers.size != sizes[0]:
+        numbers = full_3x3_to_voigt_6_stress(numbers.reshape(-1, 3, 3))
+    numbers = numbers.reshape(shape)
+    if label == "stress":
+        numbers = numbers * (source.stress_sign or 1)
+        if "virial" in key.lower():
+            return -numbers * _unit(structure, source, "energy") / structure.volume
+    return numbers * _unit(structure, source, label)
 
 
 def _agree(stresses: list[Any]) -> bool:
@@ -93,7 +100,7 @@ def _weight(entry: Entry, key: str | None) -> float:
     if key is None or key not in entry.found:
         return 1.0
     value = np.asarray(entry.found[key])
-    if value.dtype.kind not in "fiu" or value.size != 1 or not 0 <= value.item() < np.inf:
+    if value.dtype.kind not in "fiu" or value.size != 1 or not 0 <= value.item() < LARGEST:
         raise entry.structure.error(f"the weight '{key}' is {value}. Make it a number from 0 up.")
     return float(value.item())
 
@@ -109,9 +116,8 @@ def in_angstrom(entry: Entry, source: Source) -> Structure:
 def labelled_frame(entry: Entry, source: Source) -> Frame:
     structure, keys = in_angstrom(entry, source), tuple(entry.found)
     units = _ASE_UNITS if entry.known_units else source
-    labels: list[Any] = []
-    used = []
-    for label in LABELS:
+    labels, used = {}, []
+    for label in TARGETS:
         names = candidates(label, keys, getattr(source, f"{label}_key"))
         values = [_label(label, key, entry.found[key], structure, units) for key in names]
         if len(names) > 1 and not (label == "stress" and _agree(values)):
@@ -119,13 +125,10 @@ def labelled_frame(entry: Entry, source: Source) -> Frame:
                 f"{' and '.join(map(repr, names))} could each be the {label}. "
                 f"Choose with {label}_key {_WHERE}."
             )
-        labels.append(values[0] if values else None)
-        used += names[:1] if labels[-1] is not None else []
-    energy, forces, stress = labels
+        if values and values[0] is not None:
+            labels[label] = values[0]
+            used.append(names[0])
     weight = source.weight * _weight(entry, source.weight_key)
     kind = next((str(entry.found[key]) for key in keys if key.lower() == "config_type"), None)
-    group = kind or structure.name.rpartition(", frame ")[0].rsplit("/set.", 1)[0]
-    return Frame(structure, energy, forces, stress, weight, group, tuple(used), keys)
-
-
-_ASE_UNITS = Source(path="any")
+    group = kind or entry.data_set or structure.source
+    return Frame(structure, labels, weight, group, tuple(used), keys)

@@ -6,7 +6,7 @@ import numpy as np
 
 from minidp.config import TrainingConfig
 from minidp.data.frames import Frames
-from minidp.potential import group_by_atoms
+from minidp.graph import group_by_atoms
 
 BATCH_ATOMS = 64
 MOST_SPLIT_OFF = 5000

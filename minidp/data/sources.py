@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from minidp.config import Source
-from minidp.data.deepmd import is_system, read_folder, read_hdf5, read_with_dpdata
-from minidp.data.extxyz import read_extxyz
+from minidp.core.errors import InputError
+from minidp.data.formats.ase import guess_format, read_with_ase
+from minidp.data.formats.deepmd import is_system, read_folder, read_hdf5, read_with_dpdata
+from minidp.data.formats.extxyz import read_extxyz
 from minidp.data.frame import Entry
-from minidp.data.outputs import guess_format, read_with_ase
-from minidp.errors import InputError
 
 # The files that count in a folder. A file named directly may be in any format that ASE knows.
 _NAMES = {

@@ -1,7 +1,6 @@
-"""From structures to the graph that the network reads."""
+"""From structures to the graph that a network reads."""
 
-from minidp.graph.batch import Graph
-from minidp.graph.neighbors import Neighbors, Reach, find_neighbors
-from minidp.graph.structure import Structure
+from minidp.graph.batch import PREDICT_ATOMS, Graph, group_by_atoms
+from minidp.graph.neighbors import Neighbors, find_neighbors
 
-__all__ = ["Graph", "Neighbors", "Reach", "Structure", "find_neighbors"]
+__all__ = ["PREDICT_ATOMS", "Graph", "Neighbors", "find_neighbors", "group_by_atoms"]

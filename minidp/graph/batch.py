@@ -1,6 +1,6 @@
 """The graph of a batch of frames."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,20 @@ import torch
 from torch import Tensor
 
 from minidp.graph.neighbors import Neighbors
+
+PREDICT_ATOMS = 256  # in a batch: enough to fill the cores, and few enough for their caches
+
+
+def group_by_atoms(sizes: Iterable[int], budget: int) -> Iterator[slice]:
+    """Runs of consecutive frames within `budget` atoms. A larger frame is a run of its own."""
+    start = stop = atoms = 0
+    for size in sizes:
+        if stop > start and atoms + size > budget:
+            yield slice(start, stop)
+            start, atoms = stop, 0
+        stop, atoms = stop + 1, atoms + size
+    if stop > start:
+        yield slice(start, stop)
 
 
 def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
@@ -25,18 +39,17 @@ class Graph:
     """Frames of any size and composition as one disconnected graph, on the host.
 
     Owners are stored as offsets, so they are sorted by construction. An atom's edges are one
-    slice, shortest first. Its angles are all ordered pairs of its close edges: a square tile.
+    slice, shortest first.
     """
 
     types: Tensor  # (atoms,) rows of the element table
     atom_offsets: Tensor  # (frames + 1,) where each frame's atoms start
     edge_offsets: Tensor  # (atoms + 1,) where each atom's edges start
-    close_counts: Tensor  # (atoms,) how many of an atom's edges form angles
     neighbors: Tensor  # (edges,)
     vectors: Tensor  # (edges, 3) float64
     # For the models that read them:
     states: Tensor | None = None  # (2, frames) rows of the charge and the spin table
-    conditions: Tensor | None = None  # (atoms, numbers) what the fitting net reads too
+    parameters: Tensor | None = None  # (frames, numbers) each frame's `fparam`
 
     @classmethod
     def join(cls, types: Sequence[np.ndarray], frames: Sequence[Neighbors]) -> "Graph":
@@ -49,7 +62,6 @@ class Graph:
             _joined(types),
             starts,
             _offsets(_joined([frame.counts for frame in frames])),
-            _joined([frame.close_counts for frame in frames]),
             _joined(neighbors),
             _joined([frame.vectors for frame in frames]),
         )
@@ -68,20 +80,7 @@ class Graph:
     def edge_count(self) -> int:
         return self.neighbors.shape[0]
 
-    # Sizes come from the host's arrays, so that no device ever has to be asked for one.
-
-    @property
-    def close_count(self) -> int:
-        return int(self.close_counts.numpy().sum())
-
-    @property
-    def angle_count(self) -> int:
-        return int(np.square(self.close_counts.numpy()).sum())
-
     @property
     def most_edges(self) -> int:
+        """From the host's arrays, so that no device ever has to be asked for a size."""
         return int(np.diff(self.edge_offsets.numpy()).max())
-
-    @property
-    def most_close(self) -> int:
-        return int(self.close_counts.numpy().max())

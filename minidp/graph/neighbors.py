@@ -6,30 +6,17 @@ import numpy as np
 from ase.geometry import minkowski_reduce
 from vesin import NeighborList
 
-from minidp.config import Architecture
-from minidp.graph.structure import Structure
-from minidp.memory import require_memory
+from minidp.core.errors import OverlapError
+from minidp.core.memory import require_memory
+from minidp.core.structure import Reach, Structure
 
 MAX_NEIGHBORS = 2000
 MAX_COORDINATE = 1e8  # Å; float64 still resolves 1e-8 Å there
 MIN_DISTANCE = 0.01  # Å; closer atoms are at one place
 MIN_SPACING = 0.4  # Å; no lattice vector, and no typical bond, is shorter
+_MOST_CELLS = 100_000  # that vesin sorts atoms into; a larger box gets larger cells
 _BYTES_PER_EDGE = 160  # while searching and sorting
 _UNITS = "Check the cell, and that lengths are in Å, not nm."
-
-
-@dataclass(frozen=True)
-class Reach:
-    """Which neighbours a model sees."""
-
-    cutoff: float
-    angle_cutoff: float
-    max_edges: int | None = None
-    max_angle_edges: int | None = None
-
-    @classmethod
-    def of(cls, model: Architecture) -> "Reach":
-        return cls(model.cutoff, model.angle_cutoff, model.max_edges, model.max_angle_edges)
 
 
 @dataclass(frozen=True)
@@ -37,13 +24,12 @@ class Neighbors:
     """One structure's edges, sorted by owner and then by length."""
 
     counts: np.ndarray  # (atoms,) edges of each atom
-    close_counts: np.ndarray  # (atoms,) how many of them, the first ones, form angles
     indices: np.ndarray  # (edges,) the atom at the far end
     vectors: np.ndarray  # (edges, 3) from the owner to that atom's image
 
     @property
     def nbytes(self) -> int:
-        return 2 * self.counts.nbytes + self.indices.nbytes + self.vectors.nbytes
+        return self.counts.nbytes + self.indices.nbytes + self.vectors.nbytes
 
     @property
     def owners(self) -> np.ndarray:
@@ -54,15 +40,12 @@ class Neighbors:
         return np.sqrt(np.einsum("ex,ex->e", self.vectors, self.vectors))
 
     def within(self, reach: Reach) -> "Neighbors":
-        """Those that a model with a shorter reach, or with caps, sees."""
-        owners, lengths = self.owners, self.lengths
+        """Those that a model with a shorter cutoff, or with a cap, sees."""
+        owners = self.owners
         ranks = np.arange(len(owners)) - (np.cumsum(self.counts) - self.counts)[owners]
-        kept = (lengths < reach.cutoff) & (ranks < (reach.max_edges or MAX_NEIGHBORS))
-        close = (lengths < reach.angle_cutoff) & (ranks < (reach.max_angle_edges or MAX_NEIGHBORS))
-        counts, close_counts = (
-            np.bincount(owners[mask], minlength=len(self.counts)) for mask in (kept, kept & close)
-        )
-        return Neighbors(counts, close_counts, self.indices[kept], self.vectors[kept])
+        kept = (self.lengths < reach.cutoff) & (ranks < (reach.max_edges or MAX_NEIGHBORS))
+        counts = np.bincount(owners[kept], minlength=len(self.counts))
+        return Neighbors(counts, self.indices[kept], self.vectors[kept])
 
 
 def _check_finite(structure: Structure) -> None:
@@ -98,6 +81,19 @@ def _compact_lattice(structure: Structure) -> np.ndarray:
     return lattice
 
 
+def _close_gaps(positions: np.ndarray, box: np.ndarray, cutoff: float) -> None:
+    """Narrow, in place, each empty slab that no edge crosses, or one far atom slows the search."""
+    for axis in range(3):
+        normal = np.linalg.inv(box)[:, axis]
+        fractions = positions @ normal
+        order = np.argsort(fractions)
+        gaps = np.diff(fractions[order], append=fractions[order[0]] + 1)
+        excess = np.maximum(gaps - 1.1 * cutoff * np.linalg.norm(normal), 0)
+        removed = fractions[order[0]] + np.concatenate([[0], np.cumsum(excess[:-1])])
+        positions[order] -= removed[:, None] * box[axis]
+        box[axis] *= 1 - excess.sum()
+
+
 def _search_box(structure: Structure, cutoff: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Positions inside a box, the box, and its periodic rows: the same edges, found fastest."""
     periodic = int(structure.pbc.sum())
@@ -111,6 +107,8 @@ def _search_box(structure: Structure, cutoff: float) -> tuple[np.ndarray, np.nda
     shifts[:, periodic:] = fractions[:, periodic:].min(axis=0)
     positions = structure.positions - shifts @ box
     box[periodic:] *= (fractions - shifts)[:, periodic:].max(axis=0)[:, None] + cutoff
+    if abs(np.linalg.det(box)) > _MOST_CELLS * cutoff**3:
+        _close_gaps(positions, box, cutoff)
     return positions, box, np.arange(3) < periodic
 
 
@@ -140,9 +138,10 @@ def _check_distances(structure: Structure, pairs: np.ndarray, lengths: np.ndarra
         return
     if lengths.min() < MIN_DISTANCE:
         first, second = sorted(pairs[lengths.argmin()])
-        raise structure.broken(
+        raise OverlapError(
+            structure.name,
             f"atoms {first} and {second} are at the same place ({lengths.min():.2g} Å apart, "
-            "counting periodic images). Remove or move one."
+            "counting periodic images). Remove or move one.",
         )
     # One close contact is a collision or a dimer curve; a majority is a mistake.
     squeezed = len(np.unique(pairs[lengths < MIN_SPACING, 0]))
@@ -165,9 +164,7 @@ def find_neighbors(structure: Structure, reach: Reach) -> Neighbors:
     counts = np.bincount(owners, minlength=len(structure))
     if counts.max() > MAX_NEIGHBORS:
         raise structure.broken(_crowded(reach.cutoff))
-    close_counts = np.bincount(owners[lengths < reach.angle_cutoff], minlength=len(structure))
     # One integer key, the owner above 35 bits of length, sorts much faster than two keys.
     order = np.argsort(owners << 35 | (lengths * (2**34 / reach.cutoff)).astype(np.int64))
-    found = Neighbors(counts, close_counts, pairs[:, 1].take(order), vectors.take(order, axis=0))
-    caps = [(counts, reach.max_edges), (close_counts, reach.max_angle_edges)]
-    return found.within(reach) if any(cap and n.max() > cap for n, cap in caps) else found
+    found = Neighbors(counts, pairs[:, 1].take(order), vectors.take(order, axis=0))
+    return found.within(reach) if reach.max_edges and counts.max() > reach.max_edges else found

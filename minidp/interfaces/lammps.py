@@ -15,10 +15,10 @@ import numpy as np
 import torch
 from ase.data import atomic_numbers
 
-from minidp.errors import InputError
-from minidp.files import PathLike
-from minidp.graph import Structure
-from minidp.graph.structure import frame_inputs
+from minidp.core.errors import InputError
+from minidp.core.files import PathLike
+from minidp.core.structure import Structure, frame_inputs
+from minidp.core.text import read_text
 from minidp.potential import Model, as_potential
 
 FIX = "fix minidp all external pf/callback 1 1"
@@ -124,7 +124,7 @@ class Lammps:
         cell[1, 0], cell[2, 0], cell[2, 1] = xy, xz, yz
         numbers = self._numbers[lammps.numpy.extract_atom("type")[: len(x)]]
         name = f"LAMMPS, step {step}"
-        structure = Structure(numbers, x, cell, np.array(periodic, bool), name, self._inputs)
+        structure = Structure(numbers, x, cell, np.array(periodic, bool), name, inputs=self._inputs)
         (result,) = self._potential.predict_batch([structure])
         forces[:] = result.forces
         lammps.fix_external_set_energy_global(fix, result.energy)
@@ -146,7 +146,7 @@ class _Command(Lammps):
 
 def run_input(path: PathLike, model: Model, elements: Sequence[str], arguments: str) -> None:
     """For the command line."""
-    text = Path(path).read_text("utf-8-sig", errors="replace")
+    text = read_text(path)
     if not _FIX_LINE.search(text):
         raise InputError(f"{path}: nothing here would call the model. Add the line: {FIX}")
     lammps = _Command(model, elements, arguments=shlex.split(arguments))

@@ -1,6 +1,8 @@
-"""The network: its weights and its equations. docs/model.md has them on one page."""
+"""The parts that every family's network is built from."""
 
+from minidp.nn.activation import Activation
 from minidp.nn.embedding import TypeEmbedNet
-from minidp.nn.network import Network
+from minidp.nn.fitting import FittingNet
+from minidp.nn.linear import Linear
 
-__all__ = ["Network", "TypeEmbedNet"]
+__all__ = ["Activation", "FittingNet", "Linear", "TypeEmbedNet"]

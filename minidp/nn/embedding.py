@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from minidp.config import Architecture
 from minidp.config.model import CHARGES, SPINS
+from minidp.nn.activation import Activation
 from minidp.nn.linear import Linear
-from minidp.ops.activation import Activation
 from minidp.ops.dispatch import Ops
 
 
@@ -19,7 +19,7 @@ class TypeEmbedNet(nn.Module):
 
     def __init__(self, model: Architecture) -> None:
         super().__init__()
-        self.activation = Activation.named(model.activation)
+        self.model, self.activation = model, Activation.named(model.activation)
         self.table = _table(len(model.elements), model)
         if model.charge_spin:
             self.charge_table = _table(len(CHARGES), model)
@@ -34,7 +34,20 @@ class TypeEmbedNet(nn.Module):
             rows = rows + self.activation(self.mix(torch.cat(both, 1)))
         return self.activation(rows)
 
+    def tables(self) -> list[Tensor]:
+        """The weights whose rows are looked up, not multiplied."""
+        return list(self.parameters(recurse=False))
 
-def is_table(name: str) -> bool:
-    """Whether this weight's rows are looked up, not multiplied."""
-    return name.endswith("table")
+    def extended(self, model: Architecture) -> dict[str, Tensor]:
+        """The tables for `model`, which knows more. What is new starts as the mean of the known."""
+        table, new = self.table.detach(), len(model.elements) - len(self.table)
+        tables = {"table": torch.cat([table, table.mean(0).expand(new, -1)])}
+        for name, known, wanted, possible in [
+            ("charge_table", self.model.known_charges, model.known_charges, CHARGES),
+            ("spin_table", self.model.known_spins, model.known_spins, SPINS),
+        ]:
+            if model.charge_spin and known and wanted:
+                table = tables[name] = getattr(self, name).detach().clone()
+                mean = table[[possible.index(value) for value in known]].mean(0)
+                table[[possible.index(value) for value in wanted if value not in known]] = mean
+        return tables

@@ -1,13 +1,14 @@
 """From an atom's last features to its energy."""
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from minidp.config import Architecture
+from minidp.nn.activation import Activation
 from minidp.nn.linear import Linear, scale_vector
-from minidp.ops.activation import Activation
 
 
 class FittingLayer(nn.Module):
@@ -29,29 +30,38 @@ class FittingLayer(nn.Module):
 class FittingNet(nn.Module):
     parameter_mean: Tensor
     parameter_scale: Tensor
-    head: Tensor
+    head: Tensor  # constant inputs
 
     def __init__(self, model: Architecture) -> None:
         super().__init__()
         phi = Activation.named(model.fitting_activation)
         widths = [model.node_dim + model.condition_dim, *model.fitting_dims]
-        self.hidden = nn.Sequential(
-            *(
-                FittingLayer(inputs, outputs, model.fitting_gates, phi)
-                for inputs, outputs in pairwise(widths)
-            )
-        )
+        self.layers = [
+            FittingLayer(inputs, outputs, model.fitting_gates, phi)
+            for inputs, outputs in pairwise(widths)
+        ]
+        self.hidden = nn.Sequential(*self.layers)
         self.output = Linear([widths[-1]], 1)
         if model.condition_dim:
             self.register_buffer("parameter_mean", torch.zeros(model.frame_parameters))
             self.register_buffer("parameter_scale", torch.ones(model.frame_parameters))
-            self.register_buffer("head", torch.zeros(model.head_dim))
+            self.register_buffer("head", torch.zeros(model.condition_dim - model.frame_parameters))
 
     def conditions(self, parameters: Tensor) -> Tensor:
         """What the net reads beside an atom's features, from each frame's parameters."""
-        scaled = (parameters - self.parameter_mean.cpu()) * self.parameter_scale.cpu()
-        return torch.cat([scaled, self.head.cpu().expand(len(scaled), -1)], 1)
+        scaled = (parameters - self.parameter_mean) * self.parameter_scale
+        return torch.cat([scaled, self.head.expand(len(scaled), -1)], 1).to(self.head.dtype)
 
     def forward(self, nodes: Tensor, conditions: Tensor | None) -> Tensor:
         x = nodes if conditions is None else torch.cat([nodes, conditions], 1)
         return self.output(self.hidden(x))[:, 0]
+
+    def hidden_matrices(self) -> list[Tensor]:
+        return [weight for weight in self.hidden.parameters() if weight.dim() == 2]
+
+    def kernel_weights(self) -> list[Tensor]:
+        """In the order that `cpp/model/fitting.h` reads them."""
+        weights: list[Any] = []
+        for layer in self.layers:
+            weights += layer.linear.weight, layer.linear.bias, layer.gate
+        return [w for w in weights if w is not None] + [self.output.weight, self.output.bias]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from minidp.errors import InputError
+from minidp.core.errors import InputError
 from minidp.ops.checks import check_choice, checked_indices
 from minidp.ops.indices import owner_indices
 from minidp.ops.segments import Segments

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import torch
 from torch import Tensor
 
-from minidp.errors import InputError
+from minidp.core.errors import InputError
 
 
 def check_choice(name: str, value: str, choices: Collection[str]) -> None:

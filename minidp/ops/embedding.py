@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from minidp.errors import InputError
+from minidp.core.errors import InputError
 from minidp.ops.checks import check_choice, checked_indices
 
 

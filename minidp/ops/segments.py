@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from minidp.errors import InputError
+from minidp.core.errors import InputError
 from minidp.ops.checks import check_choice, checked_indices
 from minidp.ops.indices import Placement, owner_indices
 
@@ -49,9 +49,12 @@ class Segments:
     backend: str
 
     @classmethod
-    def from_offsets(cls, offsets: Tensor, total: int, backend: str, at: Placement) -> "Segments":
-        offsets = at.source(offsets)
-        return cls(at.result(owner_indices(offsets.diff(), total)), at.result(offsets), backend)
+    def from_offsets(
+        cls, offsets: Tensor, total: int, backend: str, placement: Placement
+    ) -> "Segments":
+        offsets = placement.source(offsets)
+        owners = owner_indices(offsets.diff(), total)
+        return cls(placement.result(owners), placement.result(offsets), backend)
 
     @classmethod
     def from_owners(cls, owners: Tensor, count: int, backend: str) -> "Segments":

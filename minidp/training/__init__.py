@@ -1,1 +1,1 @@
-"""Training a potential, and measuring its errors."""
+"""Training a potential."""

@@ -1,6 +1,7 @@
 """Everything that a run needs to go on exactly where it stopped."""
 
 import hashlib
+import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -8,18 +9,23 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from minidp.config import Architecture, Config, validate
+from minidp.config import Architecture, Config, TrainingConfig, validate
+from minidp.config.section import Section
+from minidp.config.training import LENGTH_KEYS
+from minidp.core.errors import InputError
+from minidp.core.storage import Stored, damaged, read_file, write_file
+from minidp.core.targets import TARGETS
 from minidp.data import Frame
-from minidp.errors import InputError
 from minidp.potential import Potential, assemble
-from minidp.storage import read_file, write_file
+from minidp.potential.file import unpack
 from minidp.training.optimizer import Optimizer
 from minidp.training.schedule import Position
 
 # The training keys that may change when a run is resumed. So may `ops` and the data's paths.
-_FREE = {"steps", "epochs", "minutes", "device", "validations", "checkpoint_minutes", "report"}
+_FREE = {*LENGTH_KEYS, "device", "validations", "checkpoint_minutes", "report"}
+_FIXED_DATA_KEYS = {"valid_fraction", "element_energies"}
+_CURE = "Restore it to resume, or start a new run from this one with training.init_from."
 
 
 def fingerprint(*sets: Iterable[Frame]) -> str:
@@ -28,81 +34,146 @@ def fingerprint(*sets: Iterable[Frame]) -> str:
     for frames in sets:
         for frame in frames:
             s = frame.structure
-            # Rounded to float32, since a virial's conversion may differ in the last bit elsewhere.
-            stress = None if frame.stress is None else frame.stress.astype(np.float32)
-            for part in (s.numbers, s.positions, s.cell, s.pbc, frame.energy, frame.forces, stress):
-                digest.update(np.asarray([] if part is None else part, "<f8").tobytes())
-            for extra in (frame.weight, *(s.inputs[key] for key in sorted(s.inputs))):
-                digest.update(np.asarray(extra, "<f8").tobytes())
+            parts: list[Any] = [s.numbers, s.positions, s.cell, s.pbc]
+            for name, label in frame.labels.items():
+                # A virial's conversion may differ in the last bit on another machine.
+                parts.append(label.astype(np.float32) if TARGETS[name].rank == 2 else label)
+            parts += [frame.weight, *(s.inputs[key] for key in sorted(s.inputs))]
+            for part in parts:
+                digest.update(np.asarray(part, "<f8").tobytes())
         digest.update(b"end")
     return digest.hexdigest()
 
 
-def identity(config: Config, data: str, at: Position) -> str:
+def identity(config: Config, data: str, position: Position) -> str:
     """What the ranks of one run must agree on."""
-    settings = config.model.model_dump_json() + config.training.model_dump_json(exclude={"device"})
-    return hashlib.sha256(f"{settings} {data} {at.step}".encode()).hexdigest()
+    settings = [config.model.plain(), config.training.plain(exclude={"device"})]
+    return hashlib.sha256(json.dumps([settings, data, position.step]).encode()).hexdigest()
 
 
 def save_checkpoint(
-    path: Path, config: Config, data: str, potential: Potential, optimizer: Optimizer, at: Position
+    path: Path,
+    config: Config,
+    data: str,
+    potential: Potential,
+    optimizer: Optimizer,
+    position: Position,
 ) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in potential.tensors().items()}
-    header = {
-        "model": potential.architecture.model_dump(),
-        "config": config.model_dump(mode="json"),
-        "data": data,
-        "position": asdict(at),
-    }
-    write_file(path, "checkpoint", tensors | optimizer.state(), header)
+    header = {"config": config.plain(), "data": data, "position": asdict(position)}
+    write_file(path, "checkpoint", tensors | optimizer.state(), potential.header() | header)
+
+
+def _migrate(header: dict[str, Any], version: int) -> None:
+    """Write down what an older release took for granted. Never change what a step does."""
+    if version < 2:
+        training = header["config"]["training"]
+        if all(training[key] is None for key in ("steps", "epochs", "minutes")):
+            training["minutes"] = 5.0
+        header["config"]["model"]["preset"] = None
+        header["position"]["least_sample"] = 8000
+
+
+def _given(section: Section) -> dict[str, Any]:
+    """What the user has set. A null that is the default asks for nothing."""
+    fields, values = type(section).model_fields, section.plain(exclude_unset=True)
+    return {k: v for k, v in values.items() if v is not None or fields[k].default is not None}
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
-    tensors: dict[str, Tensor]
-    header: dict[str, Any]
+    stored: Stored
+    weights: dict[str, torch.Tensor]
+    model: Architecture
+    trained_elements: list[str]
+    settings: dict[str, Any]  # the run's whole config
+    position: Position
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
         if not path.exists():
             raise InputError(f"{path}: no checkpoint to resume. Check `output`, or drop --resume.")
-        return cls(path, *read_file(path, "checkpoint"))
+        stored = read_file(path, "checkpoint")
+        header, prefix = stored.header, "model/"
+        weights = {
+            k.removeprefix(prefix): v for k, v in stored.tensors.items() if k.startswith(prefix)
+        }
+        model, trained = unpack(Stored(weights, header, stored.version), path, "checkpoint")
+        try:
+            _migrate(header, stored.version)
+            settings = {
+                name: dict(header["config"][name]) for name in ("data", "model", "training")
+            }
+            position = Position(**header["position"])
+        except (KeyError, TypeError, ValueError) as error:
+            raise damaged(path, "checkpoint", repr(error)) from error
+        return cls(path, stored, weights, model, trained, settings, position)
+
+    def resumed(self, config: Config) -> Config:
+        """The run's own settings, with what `config` may change. Today's defaults play no part."""
+        training, data = _given(config.training), _given(config.data)
+        # The same preset's name stands for the run's sizes, even if it has been retuned since.
+        model, preset = config.model.given(), self.settings["model"].get("preset")
+        if config.model.preset == preset:
+            model = {k: v for k, v in model.items() if k in config.model.model_fields_set}
+        self._require_same("model", model, self.model.plain())
+        fixed = {key: value for key, value in training.items() if key not in _FREE}
+        self._require_same("training", fixed, self.settings["training"])
+        fixed = {key: value for key, value in data.items() if key in _FIXED_DATA_KEYS}
+        self._require_same("data", fixed, self.settings["data"])
+
+        if lengths := {key: training[key] for key in LENGTH_KEYS if key in training}:
+            self._require_not_shorter(*lengths.popitem())
+            training = dict.fromkeys(LENGTH_KEYS) | training
+        training = self.settings["training"] | training | {"device": config.training.device}
+        kept = {key: self.settings["data"][key] for key in _FIXED_DATA_KEYS}
+        sections = {
+            "training": validate(TrainingConfig, training, str(self.path)),
+            "data": config.data.model_copy(update=kept),
+            "model": config.model.model_copy(update={"preset": preset or config.model.preset}),
+        }
+        return config.model_copy(update=sections)
+
+    def _require_same(self, section: str, given: dict[str, Any], before: dict[str, Any]) -> None:
+        for key, value in given.items():
+            old = before.get(key)
+            # Fine-tuning puts the parent's elements first, whatever the config's order.
+            if old != value and not (key == "elements" and set(old or ()) == set(value)):
+                raise InputError(
+                    f"{self.path}: {section}.{key} was {old} and is now {value}. {_CURE}"
+                )
+
+    def _require_not_shorter(self, key: str, length: float) -> None:
+        position = self.position
+        done = {
+            "steps": position.step,
+            "epochs": position.epoch + (position.batch > 0),
+            "minutes": position.seconds / 60,
+        }[key]
+        # A timed run ends a little after its time.
+        if length < done and length != self.settings["training"][key]:
+            raise InputError(
+                f"{self.path}: training.{key} is {length}, but the run has already reached "
+                f"{round(done, 2)}. Ask for at least that, or start again with --overwrite."
+            )
 
     def restore(
         self, config: Config, data: str, device: torch.device
-    ) -> tuple[Potential, Optimizer, Position]:
+    ) -> tuple[Potential, Optimizer]:
+        if self.stored.header.get("data") != data:
+            raise InputError(f"{self.path}: the data has changed since this checkpoint. {_CURE}")
+        potential = assemble(
+            self.model,
+            self.weights,
+            self.trained_elements,
+            self.path,
+            ops=config.ops,
+            device=device,
+        )
+        optimizer = Optimizer(potential.network, config.training)
         try:
-            model = validate(Architecture, self.header["model"], str(self.path))
-            self._check_same_run(config, model, data)
-            weights = {k[6:]: v for k, v in self.tensors.items() if k.startswith("model/")}
-            potential = assemble(model, weights, self.path, None, config.ops, device)
-            optimizer = Optimizer(potential.network, config.training)
-            optimizer.restore(self.tensors)
-            return potential, optimizer, Position(**self.header["position"])
-        except (KeyError, TypeError, RuntimeError) as error:
-            raise InputError(
-                f"{self.path}: damaged ({error!r}). Continue from last.safetensors with "
-                "training.init_from."
-            ) from error
-
-    def _check_same_run(self, config: Config, model: Architecture, data: str) -> None:
-        cure = "Restore it to resume, or start a new run from this one with training.init_from."
-        if self.header["data"] != data:
-            raise InputError(f"{self.path}: the data has changed since this checkpoint. {cure}")
-        saved = self.header["config"]
-        before = saved | {"model": model.model_dump(mode="json")}
-        now = {
-            # Keys left to their defaults keep the run's values.
-            "model": config.model.model_dump(mode="json", exclude_unset=True, exclude_none=True),
-            "training": config.training.model_dump(mode="json", exclude=_FREE),
-            "data": config.data.model_dump(include={"element_energies"}),
-        }
-        for section, keys in now.items():
-            for key, value in keys.items():
-                old = before[section].get(key, value)
-                # Fine-tuning puts the parent's elements first, whatever the config's order.
-                if old != value and not (key == "elements" and set(old) == set(value)):
-                    raise InputError(
-                        f"{self.path}: {section}.{key} was {old} and is now {value}. {cure}"
-                    )
+            optimizer.restore(self.stored.tensors)
+        except (KeyError, RuntimeError) as error:
+            raise damaged(self.path, "checkpoint", repr(error)) from error
+        return potential, optimizer

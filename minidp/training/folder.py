@@ -1,32 +1,70 @@
-"""A run's output folder."""
+"""A run's output folder: its files, its lock, and replacing an earlier run."""
 
 import csv
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import yaml
+from filelock import FileLock, Timeout
 
 from minidp.config import Architecture, Config
-from minidp.errors import InputError
-from minidp.files import write_atomically
+from minidp.core.errors import FolderInUseError, InputError, WriteError
+from minidp.core.files import remove_partial_files, write_atomically
 
 
 class RunFolder:
-    def __init__(self, path: str) -> None:
-        self.path = Path(path).expanduser()
-        self.best = self.path / "model.safetensors"
-        self.last = self.path / "last.safetensors"
-        self.checkpoint = self.path / "checkpoint.safetensors"
-        self.config = self.path / "config.yaml"
-        self.curve = self.path / "learning_curve.csv"
-        self.log = self.path / "train.log"
-        self.report = self.path / "report.html"
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.best = path / "model.safetensors"
+        self.last = path / "last.safetensors"
+        self.checkpoint = path / "checkpoint.safetensors"
+        self.config = path / "config.yaml"
+        self.curve = path / "learning_curve.csv"
+        self.log = path / "train.log"
+        self.report = path / "report.html"
         self._results = self.checkpoint, self.best, self.last, self.curve, self.log, self.report
 
+    @property
+    def replacement(self) -> "RunFolder":
+        """Where a run that overwrites this one works, so that this one lasts until it is done."""
+        return RunFolder(self.path / "replacement")
+
+    def holds_weights(self) -> bool:
+        return any(file.exists() for file in (self.checkpoint, self.best, self.last))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other runs out. Nothing that this makes is left behind."""
+        made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+        lock = FileLock(self.path / ".lock")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0)
+        except Timeout as error:
+            raise FolderInUseError(
+                f"{self.path} is in use by another run. Wait for it, stop it, or choose another "
+                "folder with output=PATH."
+            ) from error
+        except OSError as error:
+            raise WriteError(
+                f"{self.path}: cannot be written ({error.strerror}). Check `output`."
+            ) from error
+        try:
+            remove_partial_files(self.path)
+            remove_partial_files(self.replacement.path)
+            yield
+        finally:
+            Path(lock.lock_file).unlink(missing_ok=True)  # filelock notices, if it has it open
+            lock.release()
+            _remove_if_empty(*made)
+
     def require_unused(self, own_config: bool) -> None:
-        files = self._results if own_config else (*self._results, self.config)
-        if found := [file.name for file in files if file.exists()]:
+        files = [*self._results, self.replacement.checkpoint]
+        if not own_config:
+            files.append(self.config)
+        if found := [str(file.relative_to(self.path)) for file in files if file.exists()]:
             raise InputError(
                 f"{self.path} already holds a run ({', '.join(found)}). Continue it with --resume, "
                 "replace it with --overwrite, or choose another folder with output=PATH."
@@ -37,9 +75,26 @@ class RunFolder:
             if file.is_file():
                 file.unlink()
 
+    def discard_replacement(self) -> None:
+        if (replacement := self.replacement).path.is_dir():
+            replacement.clear()
+            replacement.config.unlink(missing_ok=True)
+            _remove_if_empty(replacement.path)
+
+    def adopt_replacement(self) -> None:
+        """Copied, not moved: if this is cut short, `--resume` still finds the whole run there."""
+        for file in (self.best, self.last, self.checkpoint, self.curve, self.log, self.report):
+            if (new := self.replacement.path / file.name).is_file():
+                write_atomically(file, new.read_bytes())
+            else:
+                file.unlink(missing_ok=True)
+        if self.replacement.config.is_file():
+            write_atomically(self.config, self.replacement.config.read_bytes())
+        self.discard_replacement()
+
     def write_config(self, config: Config, model: Architecture) -> None:
         """With every default filled in, so that it repeats the run."""
-        settings = config.model_dump(mode="json") | {"model": model.model_dump(mode="json")}
+        settings = config.plain() | {"model": model.plain()}
         text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
         write_atomically(self.config, text.encode())
 
@@ -49,3 +104,9 @@ class RunFolder:
         writer.writeheader()
         writer.writerows(rows)
         write_atomically(self.curve, text.getvalue().encode())
+
+
+def _remove_if_empty(*folders: Path) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()

@@ -1,28 +1,42 @@
 """The training loop."""
 
-import logging
 import time
 from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
 
 from minidp.config import Config
+from minidp.core import log
+from minidp.core.errors import DivergenceError
 from minidp.data import Dataset, Sampler
 from minidp.data.dataset import label_rows
 from minidp.data.frame import names
-from minidp.errors import InputError
+from minidp.evaluation.breakdown import Breakdown
+from minidp.evaluation.loss import batch_loss
+from minidp.evaluation.metrics import measure, summary
 from minidp.potential import Potential, assemble
 from minidp.training.checkpoint import save_checkpoint
-from minidp.training.console import Console
-from minidp.training.energies import LoneAtoms, center_energies
 from minidp.training.folder import RunFolder
-from minidp.training.loss import batch_loss, loss_weights
-from minidp.training.metrics import measure, summary
 from minidp.training.optimizer import Optimizer
-from minidp.training.origin import describe_run
 from minidp.training.ranks import Ranks
-from minidp.training.schedule import Position, counted_start, learning_rate, share_done
+from minidp.training.schedule import (
+    Position,
+    counted_start,
+    learning_rate,
+    loss_weights,
+    share_done,
+)
+from minidp.training.setup.element_energies import LoneAtoms, center_energies, cheap_atoms
 from minidp.training.signals import deferred_signals
 
-log = logging.getLogger("minidp")
+VALIDATIONS = 10
+# Predicting an atom costs about a quarter of training on it. So that predictions stay a small share
+# of a run, they are limited to these shares of the atoms trained on.
+VALIDATION_SHARE, OFFSET_SHARE, LAST_OFFSET_SHARE = 0.3, 0.04, 0.2
+MOST_OFFSET_ATOMS = 8000
+_CURVE_ROWS = 100  # that a model file keeps
 
 
 @dataclass
@@ -32,7 +46,7 @@ class Trainer:
     ranks: Ranks
     potential: Potential
     optimizer: Optimizer
-    at: Position
+    position: Position
     train: Dataset
     valid: Dataset
     lone_atoms: LoneAtoms | None
@@ -41,31 +55,34 @@ class Trainer:
     def __post_init__(self) -> None:
         self.settings = self.config.training
         self.sampler = Sampler(self.train.frames.sizes, self.settings)
+        self.saved_step = self.position.step
+        self.best_breakdown: Breakdown | None = None  # so that the report need not predict again
+        self._step_atoms = self.train.frames.sizes.sum() / self.sampler.count(0)
         self._averaged: tuple[int, Potential] | None = None
 
-    def run(self, console: Console, started: float) -> None:
+    def run(self, started: float) -> None:
         """`started` is the monotonic time at which reading the data began."""
-        at, ranks, validations = self.at, self.ranks, self.settings.validations
+        position, ranks = self.position, self.ranks
         saved, stopping = time.monotonic(), 0.0
-        origin = saved - counted_start(self.settings, saved - started) - at.seconds
+        zero = saved - counted_start(self.settings, saved - started) - position.seconds
         with deferred_signals() as signals:
             self.save()
             while (before := self.share()) < 1 and not stopping:
                 loss = self.step()
                 # All ranks follow the first one's clock, and any one's signal.
-                seconds = time.monotonic() - origin
-                at.seconds, stopping = ranks.sums([seconds * ranks.leads, len(signals)])
-                console.progress(self.share(), at.step, loss)
-                due = int(self.share() * validations) > int(before * validations)
-                if due:
+                seconds = time.monotonic() - zero if ranks.leads else 0
+                position.seconds, stopping = ranks.sums([seconds, len(signals)])
+                if ranks.leads:
+                    log.progress(self.share(), position.step, loss)
+                if due := self.validation_due(before):
                     self.validate()
                 if due or time.monotonic() - saved > 60 * self.settings.checkpoint_minutes:
                     self.save()
                     saved = time.monotonic()
             if self.share() < 1:
                 self.save()
-                log.info("Stopped at step %d and saved. Continue with --resume.", at.step)
-                ranks.sums([0])  # torchrun would end the writing rank once another has left
+                log.info(f"Stopped at step {position.step} and saved. Continue with --resume.")
+                ranks.wait()  # torchrun would end the writing rank once another has left
             elif self.unvalidated():
                 self.validate()
                 self.save()
@@ -73,82 +90,142 @@ class Trainer:
             raise KeyboardInterrupt
 
     def share(self, ahead: float = 0) -> float:
-        return share_done(self.settings, self.at, self.sampler.count(self.at.epoch), ahead)
+        batches = self.sampler.count(self.position.epoch)
+        return share_done(self.settings, self.position, batches, ahead)
 
     def step(self) -> float:
-        at, potential, share = self.at, self.potential, self.share(ahead=0.5)
-        indices = self.sampler.batch(at.epoch, at.batch)
+        position, potential, share = self.position, self.potential, self.share(ahead=0.5)
+        indices = self.sampler.batch(position.epoch, position.batch)
         frames, loss = [self.train.frames[index] for index in indices], None
         if own := indices[self.ranks.rank :: self.ranks.size]:
             batch = self.train.batch(own, potential)
             if self.lone_atoms:
                 self.lone_atoms.pin(potential, training=True)
-            output, weights = (
-                potential.evaluate(batch.graph, True),
-                loss_weights(self.settings, share),
-            )
+            output = potential.evaluate(batch.graph, training=True)
+            weights = loss_weights(self.settings, share)
             loss = batch_loss(output, batch, self.settings.loss, weights, label_rows(frames))
-        value = self.optimizer.step(loss, learning_rate(self.settings, share), at.step, self.ranks)
+        rate = learning_rate(self.settings, share)
+        value = self.optimizer.step(loss, rate, position.step, self.ranks)
         if value is None:
-            raise InputError(
-                f"the loss or its gradient is not finite at step {at.step + 1}, on: "
-                f"{names(frames)}. Check these frames, or lower training.learning_rate. "
-                f"The last good checkpoint is {self.folder.checkpoint}."
+            raise self._diverged(
+                f"the loss or its gradient is not finite at step {position.step + 1}, on: "
+                f"{names(frames)}. Check these frames, or lower training.learning_rate."
             )
-        at.step, at.batch = at.step + 1, at.batch + 1
-        at.loss_sum, at.loss_count = at.loss_sum + value, at.loss_count + 1
-        if at.batch == self.sampler.count(at.epoch):
-            at.epoch, at.batch = at.epoch + 1, 0
+        position.step += 1
+        position.batch += 1
+        position.loss_sum += value
+        position.loss_count += 1
+        if position.batch == self.sampler.count(position.epoch):
+            position.epoch, position.batch = position.epoch + 1, 0
         return value
 
+    def _diverged(self, problem: str) -> DivergenceError:
+        if self.saved_step:
+            problem += f" The last good checkpoint is {self.folder.checkpoint}."
+        return DivergenceError(problem)
+
     def averaged(self) -> Potential:
-        if self._averaged and self._averaged[0] == self.at.step:
+        now, step = self.potential, self.position.step
+        if self._averaged and self._averaged[0] == step:
             return self._averaged[1]
-        now = self.potential
-        tensors = now.tensors() | self.optimizer.average
-        source = f"the weights at step {self.at.step} (lower training.learning_rate)"
-        model = assemble(now.architecture, tensors, source, None, now.ops.config, now.ops.device)
+        if not self.optimizer.flat_average.isfinite().all():
+            raise self._diverged(
+                f"a weight is not finite at step {step}. Lower training.learning_rate."
+            )
+        model = assemble(
+            now.architecture,
+            now.tensors() | self.optimizer.average,
+            now.trained_elements,
+            self.folder.best,
+            ops=now.ops.config,
+            device=now.device,
+        )
         if self.lone_atoms:
             self.lone_atoms.pin(model)
-        elif self.at.step and self.settings.loss == "length":  # DeePMD-kit's stays as it is there
-            center_energies(model, self.train)
-        self._averaged = self.at.step, model
+        elif step and self.settings.loss == "length":  # DeePMD-kit's stays as it is there
+            share = OFFSET_SHARE if self.share() < 1 else LAST_OFFSET_SHARE
+            atoms = max(self._affordable_atoms(share, step), self.position.least_sample)
+            center_energies(model, self.train, min(atoms, MOST_OFFSET_ATOMS))
+        self._averaged = step, model
         return model
 
+    def _affordable_atoms(self, share: float, steps: int) -> float:
+        return max(cheap_atoms(self.potential), share * steps * self._step_atoms)
+
+    def validation_due(self, share_before: float) -> bool:
+        count = self.settings.validations or VALIDATIONS
+        if int(self.share() * count) == int(share_before * count):
+            return False
+        affordable = self._affordable_atoms(VALIDATION_SHARE, self.position.loss_count)
+        return bool(self.settings.validations or self.valid.frames.sizes.sum() <= affordable)
+
     def unvalidated(self) -> bool:
-        curve, lost = self.at.curve, self.ranks.leads and not self.folder.best.exists()
-        return bool(self.ranks.sums([lost])[0]) or not curve or curve[-1]["step"] != self.at.step
+        curve, lost = self.position.curve, self.ranks.leads and not self.folder.best.exists()
+        return (
+            bool(self.ranks.sums([lost])[0]) or not curve or curve[-1]["step"] != self.position.step
+        )
 
     def validate(self) -> None:
-        at, model = self.at, self.averaged()
-        errors = measure(model, self.valid, self.settings.loss, self.ranks)
-        loss, metrics = errors.loss(loss_weights(self.settings)), errors.metrics()
+        position, model, ranks = self.position, self.averaged(), self.ranks
+        breakdown = None
+        if self.share() == 1 and self.settings.report and ranks.size == 1:
+            breakdown = Breakdown(model, self.valid, self.settings.loss)
+            errors = breakdown.overall
+        else:
+            errors = measure(model, self.valid, self.settings.loss, ranks.rank, ranks.size)
+        errors.sums = {name: np.array(ranks.sums(x.tolist())) for name, x in errors.sums.items()}
+        loss, metrics = errors.loss(self.settings.loss_weights()), errors.metrics()
         del metrics["frames"]
         row = {
-            "step": at.step,
-            "epoch": at.epoch,
-            "seconds": round(at.seconds, 2),
+            "step": position.step,
+            "epoch": position.epoch,
+            "seconds": round(position.seconds, 2),
             "learning_rate": learning_rate(self.settings, self.share()),
-            "train_loss": at.loss_sum / at.loss_count if at.loss_count else None,
+            "train_loss": position.loss_sum / position.loss_count if position.loss_count else None,
             "valid_loss": loss,
         }
-        at.curve.append(row | metrics)
-        at.loss_sum, at.loss_count = 0.0, 0
-        if not self.ranks.leads:
+        position.curve.append(row | metrics)
+        position.loss_sum, position.loss_count = 0.0, 0
+        if not ranks.leads:
             return
-        best = at.best_loss is None or loss <= at.best_loss or not self.folder.best.exists()
-        if best:
-            model.origin = describe_run(self.config, len(self.train), at)
+        line = f"step {position.step:6d} {position.seconds:5.0f} s  loss {loss:.4g}"
+        line += f"  RMSE: {summary(metrics)}"
+        if (
+            position.best_loss is None
+            or loss <= position.best_loss
+            or not self.folder.best.exists()
+        ):
+            model.origin = self._origin()
             model.save(self.folder.best)
-            at.best_loss = loss
-        self.folder.write_curve(at.curve)
-        line = f"step {at.step:6d} {at.seconds:5.0f} s  loss {loss:.4g}  RMSE: {summary(metrics)}"
-        log.info("%s%s", line, "  (best)" if best else "")
+            position.best_loss, self.best_breakdown = loss, breakdown
+            line += "  (best)"
+        self.folder.write_curve(position.curve)
+        log.info(line)
 
     def save(self) -> None:
         if self.ranks.leads:
             last = self.averaged()  # first, as it refuses weights that are not finite
-            last.origin = describe_run(self.config, len(self.train), self.at)
+            last.origin = self._origin()
             last.save(self.folder.last)
-            state = self.potential, self.optimizer, self.at
-            save_checkpoint(self.folder.checkpoint, self.config, self.fingerprint, *state)
+            save_checkpoint(
+                self.folder.checkpoint,
+                self.config,
+                self.fingerprint,
+                self.potential,
+                self.optimizer,
+                self.position,
+            )
+        self.saved_step = self.position.step
+
+    def _origin(self) -> dict[str, Any]:
+        """What a model file records of the run that made it."""
+        curve = self.position.curve
+        stride = 1 + len(curve) // _CURVE_ROWS
+        return {
+            "made_by": f"minidp {version('minidp')}",
+            "data": self.config.data.plain(exclude_none=True),
+            "frames": len(self.train),
+            "training": self.settings.plain(),
+            "step": self.position.step,
+            "curve": curve[(len(curve) - 1) % stride :: stride],  # with the last row
+        }

@@ -5,15 +5,16 @@ work for each tensor took a third as long as the kernels, and importing it takes
 """
 
 import math
+import re
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from minidp.config import TrainingConfig
-from minidp.errors import InputError
-from minidp.nn import Network
-from minidp.nn.embedding import is_table
+from minidp.core.errors import InputError
+from minidp.models.network import Network
 from minidp.training.muon import orthogonalize
 from minidp.training.ranks import Ranks
 
@@ -22,18 +23,22 @@ MUON_MOMENTUM = 0.97
 _HIDDEN, _OTHER, _TABLE = range(3)  # their order in the flat tensors
 
 
-def _kind(name: str, weight: Tensor) -> int:
-    if weight.dim() == 2 and name.startswith(("layers.", "fitting.hidden.")):
-        return _HIDDEN
-    return _TABLE if is_table(name) else _OTHER
+def _kinds(network: Network[Any]) -> dict[Tensor, int]:
+    kinds: dict[Tensor, int] = dict.fromkeys(network.parameters(), _OTHER)
+    hidden = [*network.hidden_matrices(), *network.fitting.hidden_matrices()]
+    return (
+        kinds
+        | dict.fromkeys(hidden, _HIDDEN)
+        | dict.fromkeys(network.type_embedding.tables(), _TABLE)
+    )
 
 
-def _unfrozen(network: Network, freeze: list[str]) -> dict[str, Tensor]:
+def _unfrozen(network: Network[Any], freeze: list[str]) -> dict[str, Tensor]:
     named: dict[str, Tensor] = dict(network.named_parameters())
     frozen = set[str]()
     for part in freeze:
         if not (inside := {name for name in named if f"{name}.".startswith(f"{part}.")}):
-            parts = (".".join(n.split(".")[: 2 if n.startswith("layers.") else 1]) for n in named)
+            parts = (re.sub(r"\.\D.*", "", name) for name in named)  # with a layer's number
             raise InputError(
                 f"training.freeze: the model has no part '{part}'. "
                 f"Choose from {', '.join(dict.fromkeys(parts))}."
@@ -45,10 +50,11 @@ def _unfrozen(network: Network, freeze: list[str]) -> dict[str, Tensor]:
 
 
 class Optimizer:
-    def __init__(self, network: Network, config: TrainingConfig) -> None:
+    def __init__(self, network: Network[Any], config: TrainingConfig) -> None:
         self.config, named = config, _unfrozen(network, config.freeze)
         self.decay = config.weight_decay or 0.0
-        kinds = {name: _kind(name, weight) for name, weight in named.items()}
+        kind_of = _kinds(network)
+        kinds = {name: kind_of[weight] for name, weight in named.items()}
         self.weights = {name: named[name] for name in sorted(named, key=kinds.__getitem__)}
         self.flat = torch.cat([weight.detach().flatten() for weight in self.weights.values()])
         for name, view in self._views(self.flat).items():

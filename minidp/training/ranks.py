@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from minidp.errors import InputError
+from minidp.core.errors import InputError, LostRankError
 from minidp.ops.dispatch import resolve_device
 
 
@@ -32,7 +32,7 @@ class Ranks:
             try:
                 dist.all_reduce(tensor)
             except RuntimeError as error:
-                raise InputError(
+                raise LostRankError(
                     f"rank {self.rank} has lost the others; look for their error. "
                     "Continue from the last checkpoint with --resume."
                 ) from error
@@ -42,6 +42,10 @@ class Ranks:
         if self.size == 1:
             return list(numbers)
         return self.add_up(torch.tensor(numbers, dtype=torch.float64, device=self.device)).tolist()
+
+    def wait(self) -> None:
+        """Until every rank has come here."""
+        self.sums([0])
 
     def require_same(self, digest: str) -> None:
         own = int(digest[:8], 16)

@@ -1,8 +1,9 @@
-"""Where a run stands, and the learning rate there."""
+"""Where a run stands, and the learning rate and the loss weights there."""
 
 from dataclasses import dataclass, field
 
 from minidp.config import TrainingConfig
+from minidp.core.targets import TARGETS
 
 MINUTES = 5.0
 START_SHARE = 0.01
@@ -19,16 +20,19 @@ class Position:
     loss_sum: float = 0.0  # of the steps since the last validation
     loss_count: int = 0
     best_loss: float | None = None
+    least_sample: int = 0  # atoms, for the energy offset
     curve: list[dict[str, float | None]] = field(default_factory=list)
 
 
-def share_done(config: TrainingConfig, at: Position, epoch_batches: int, ahead: float = 0) -> float:
+def share_done(
+    config: TrainingConfig, position: Position, epoch_batches: int, ahead: float = 0
+) -> float:
     """From 0 to 1, `ahead` steps from now."""
     if config.steps is not None:
-        return min(1.0, (at.step + ahead) / config.steps) if config.steps else 1.0
+        return min(1.0, (position.step + ahead) / config.steps) if config.steps else 1.0
     if config.epochs:
-        return min(1.0, (at.epoch + (at.batch + ahead) / epoch_batches) / config.epochs)
-    return min(1.0, at.seconds / (60 * (config.minutes or MINUTES)))
+        return min(1.0, (position.epoch + (position.batch + ahead) / epoch_batches) / config.epochs)
+    return min(1.0, position.seconds / (60 * (config.minutes or MINUTES)))
 
 
 def counted_start(config: TrainingConfig, seconds: float) -> float:
@@ -53,3 +57,17 @@ def learning_rate(config: TrainingConfig, share: float) -> float:
         return config.learning_rate * share / config.warmup
     fall = config.learning_rate - config.final_learning_rate
     return config.final_learning_rate + fall * (1 - share) / (1 - config.warmup)
+
+
+def loss_weights(config: TrainingConfig, share: float) -> dict[str, float]:
+    """The labels that count, with their weights when this share of the run is done."""
+    weights = config.loss_weights()
+    if config.start_weights:
+        early = learning_rate(config, share) / config.learning_rate
+        start = weights | dict(zip(TARGETS, config.start_weights, strict=False))
+        return {name: weight + (start[name] - weight) * early for name, weight in weights.items()}
+    # While the steps are large, the energy error is mostly a wandering offset, and its gradient
+    # is noise that slows the learning of forces.
+    if "energy" in weights and "forces" in weights:
+        weights["energy"] *= share**2
+    return weights

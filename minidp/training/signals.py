@@ -2,34 +2,38 @@
 
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_IMPATIENT_AFTER = 1.0  # seconds
 
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
     """Yields the signals received so far. On the way out, the first takes its usual course.
 
-    A second signal does not wait.
+    Schedulers and torchrun repeat a signal, so repeats wait too. Only a later Ctrl-C does not.
     """
     received: list[int] = []
     if threading.current_thread() is not threading.main_thread():
         yield received
         return
-
-    def restore() -> None:
-        for number, handler in previous.items():
-            signal.signal(number, handler or signal.SIG_DFL)
+    first = 0.0
 
     def note(number: int, frame: object) -> None:
+        nonlocal first
+        first = first or time.monotonic()
+        if number == signal.SIGINT and time.monotonic() - first > _IMPATIENT_AFTER:
+            raise KeyboardInterrupt
         received.append(number)
-        restore()
 
     previous = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield received
     finally:
-        restore()
+        for number, handler in previous.items():
+            signal.signal(number, handler or signal.SIG_DFL)
     if received:
         signal.raise_signal(received[0])
         raise KeyboardInterrupt  # it was ignored or handled, but the work is still unfinished

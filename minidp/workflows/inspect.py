@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Any
 
+from minidp.core.errors import InputError
 from minidp.data import Data
-from minidp.data.census import take_census
 from minidp.data.frames import as_sources
-from minidp.errors import InputError
+from minidp.data.inspection import inspect_data
 from minidp.potential import Potential, load
 
 
@@ -30,15 +30,16 @@ def inspect(source: Data | Potential, *, cutoff: float = 5.0, **reading: Any) ->
         if not is_model(source):
             if not 0 < cutoff <= 30:
                 raise InputError(f"the cutoff is {cutoff}. Give one above 0 and up to 30 Å.")
-            return {"kind": "data"} | take_census(as_sources(source, reading), cutoff)
+            return {"kind": "data"} | inspect_data(as_sources(source, reading), cutoff)
         source = load(str(source), ops={"kernels": "torch"}, device="cpu")
     return {
         "kind": "model",
         "elements": source.elements,
-        "weights": sum(weight.numel() for weight in source.network.parameters()),
+        "trained_elements": source.trained_elements,
+        "weights": source.network.weight_count,
         "element_energies": dict(
             zip(source.elements, source.element_energies.tolist(), strict=True)
         ),
-        "config": source.architecture.model_dump(mode="json"),
+        "config": source.architecture.plain(),
         "origin": source.origin,
     }

@@ -6,12 +6,13 @@ from typing import Any
 
 from ase.stress import voigt_6_to_full_3x3_stress
 
+from minidp.core.errors import InputError
+from minidp.core.files import PathLike
 from minidp.data import Data
+from minidp.data.formats.extxyz_writer import extended, frames_file
 from minidp.data.frames import read_structures
-from minidp.data.writing import extended, frames_file
-from minidp.errors import InputError
-from minidp.files import PathLike
-from minidp.potential import PREDICT_ATOMS, Model, as_potential, group_by_atoms
+from minidp.graph import PREDICT_ATOMS, group_by_atoms
+from minidp.potential import Model, as_potential
 
 
 def predict(

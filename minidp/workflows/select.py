@@ -6,13 +6,13 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from minidp.core.errors import GeometryError, InputError
+from minidp.core.files import PathLike
 from minidp.data import Data
+from minidp.data.formats.extxyz_writer import extended, frames_file
 from minidp.data.frames import read_structures
-from minidp.data.writing import extended, frames_file
-from minidp.ensemble import Ensemble, force_deviations
-from minidp.errors import GeometryError, InputError
-from minidp.files import PathLike
 from minidp.potential import Model, as_potential
+from minidp.potential.ensemble import Ensemble, force_deviations
 
 
 def select(

@@ -7,22 +7,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from minidp.config import Architecture
-from minidp.errors import InputError
-from minidp.files import PathLike, require_new, write_atomically
+from minidp.core.errors import InputError
+from minidp.core.files import PathLike, require_new, write_atomically
 from minidp.graph.neighbors import MAX_NEIGHBORS
 from minidp.interfaces.deepmd.model import FIXED, angle_widths
 from minidp.interfaces.deepmd.weights import FLOWS, their_name
-from minidp.nn.geometry import SIGMA
-from minidp.nn.layer import Layer
+from minidp.models.dpa3.config import DPA3Architecture
+from minidp.models.dpa3.geometry import SIGMA
+from minidp.models.dpa3.layer import Layer
 from minidp.potential import Model, Potential, as_potential
 
 DENSEST = 1.2  # atoms/Å³ that a cap leaves room for, where the model has none; diamond has 0.18
 
 
-def _refuse_our_own(model: Architecture, source: str) -> None:
+def _refuse_our_own(model: DPA3Architecture, source: str) -> None:
     ours = [key for key, value in FIXED.items() if getattr(model, key) != value]
-    ours += ["radial_basis"] * (model.radial_basis == "bessel")
+    if model.radial_basis == "bessel":
+        ours.append("radial_basis")
     if not model.smooth_edge_update and model.angle_norm != model.max_angle_edges:
         ours.append("smooth_edge_update")
     if ours:
@@ -37,7 +38,7 @@ def _cap(given: int | None, radius: float) -> int:
     return given or min(MAX_NEIGHBORS, math.ceil(DENSEST * 4 / 3 * math.pi * radius**3))
 
 
-def _repflow(model: Architecture) -> dict[str, Any]:
+def _repflow(model: DPA3Architecture) -> dict[str, Any]:
     edges = _cap(model.max_edges, model.cutoff)
     angle_edges = _cap(model.max_angle_edges, model.angle_cutoff)
     dynamic = angle_edges != model.angle_norm
@@ -72,7 +73,7 @@ def _repflow(model: Architecture) -> dict[str, Any]:
     return flow | {"a_compress_rate": 0, "a_compress_e_rate": 1}
 
 
-def _params(model: Architecture, flow: dict[str, Any]) -> dict[str, Any]:
+def _params(model: DPA3Architecture, flow: dict[str, Any]) -> dict[str, Any]:
     descriptor: dict[str, Any] = {
         "type": "dpa3",
         "repflow": flow,
@@ -97,9 +98,11 @@ def _params(model: Architecture, flow: dict[str, Any]) -> dict[str, Any]:
     return {"type_map": list(model.elements), "descriptor": descriptor, "fitting_net": fitting}
 
 
-def _weights(potential: Potential, flow: dict[str, Any]) -> dict[str, Tensor]:
+def _weights(
+    potential: Potential, model: DPA3Architecture, flow: dict[str, Any]
+) -> dict[str, Tensor]:
     """By our names, with the scales that DeePMD-kit has no setting for multiplied in."""
-    model, weights = potential.architecture, potential.network.state_dict()
+    weights = potential.network.state_dict()
     weights = {name: weight.cpu().clone() for name, weight in weights.items() if weight.numel()}
     for part in ("weight", "bias"):
         weights[f"fitting.output.{part}"] *= model.energy_scale
@@ -130,9 +133,14 @@ def export_deepmd(model: Model, output: PathLike, *, overwrite: bool = False) ->
         raise InputError(f"{output}: DeePMD-kit knows a checkpoint by its name. End it in .pt.")
     potential = as_potential(model)
     ours, count = potential.architecture, len(potential.elements)
+    if not isinstance(ours, DPA3Architecture):
+        raise InputError(
+            f"{potential.source}: DeePMD-kit lacks the {ours.family} family. "
+            "To export, train with the model section of configs/dpa3.yaml."
+        )
     _refuse_our_own(ours, potential.source)
     flow = _repflow(ours)
-    tensors = {their_name(name, ours): w for name, w in _weights(potential, flow).items()}
+    tensors = {their_name(name, ours): w for name, w in _weights(potential, ours, flow).items()}
     tensors |= {k.replace(".networks.", "._networks."): w for k, w in tensors.items()}
     zeros = torch.zeros(count, flow["e_sel"], 4, dtype=getattr(torch, ours.precision))
     energies = potential.element_energies.cpu().reshape(1, count, 1)
@@ -142,7 +150,8 @@ def export_deepmd(model: Model, output: PathLike, *, overwrite: bool = False) ->
     state: dict[str, Any] = {f"model.Default.atomic_model.{k}": w for k, w in tensors.items()}
     state["model.Default.min_nbor_dist"] = torch.tensor(-1.0, dtype=torch.float64)
     state["_extra_state"] = {
-        "model_params": _params(ours, flow),
+        "model_params": _params(ours, flow)
+        | {"info": {"observed_type": potential.trained_elements}},
         "train_infos": {"lr": 0, "step": 0},
     }
     content = io.BytesIO()

@@ -7,15 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from minidp.config import Architecture, validate
-from minidp.errors import InputError
-from minidp.files import PathLike
+from minidp.config import validate
+from minidp.core.errors import InputError
+from minidp.core.files import PathLike
 from minidp.interfaces.deepmd.model import read_model
 from minidp.interfaces.deepmd.options import Reader
 from minidp.interfaces.deepmd.weights import FLOWS, their_name
-from minidp.nn import Network
-from minidp.nn.geometry import SIGMA
+from minidp.models.dpa3.config import DPA3Architecture
+from minidp.models.dpa3.geometry import SIGMA
+from minidp.models.network import build_network
 from minidp.potential import Potential, assemble
+from minidp.potential.migrations import elements_with_energies
 
 # Tensors that we need not read: copies, statistics, and updates that cannot reach the energy.
 _SPARE = re.compile(
@@ -43,14 +45,13 @@ def _convert(state: Mapping[str, Any], head: str | None, path: PathLike) -> Pote
     reader, prefix = Reader(str(path)), f"model.{head}.atomic_model."
     settings, _ = read_model(reader, params)
     reader.finish()
-    model = validate(Architecture, settings, str(path))
+    model = validate(DPA3Architecture, settings, str(path))
     theirs: dict[str, Tensor] = {
         k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)
     }
     if theirs[f"{FLOWS}.mean"].any() or ((theirs[f"{FLOWS}.stddev"] - SIGMA).abs() > 1e-7).any():
         raise InputError(f"{path}: minidp lacks fitted input statistics. Run it in DeePMD-kit.")
-    with torch.device("meta"):
-        ours = Network(model).state_dict()
+    ours = build_network(model, "meta").state_dict()
     tensors = {
         name: theirs.pop(their_name(name, model)) if like.numel() else torch.empty(0)
         for name, like in ours.items()
@@ -60,7 +61,9 @@ def _convert(state: Mapping[str, Any], head: str | None, path: PathLike) -> Pote
     # A weight that we passed over would make every number silently wrong.
     if unread := [k for k, v in theirs.items() if torch.is_tensor(v) and not _SPARE.fullmatch(k)]:
         raise InputError(f"{path}: minidp has no place for {unread[0]}. Run it in DeePMD-kit.")
-    potential = assemble(model, tensors, path)
+    observed = (params.get("info") or {}).get("observed_type")  # older releases do not record it
+    trained = observed or elements_with_energies(model.elements, tensors["element_energies"])
+    potential = assemble(model, tensors, trained, path)
     potential.origin = {"imported_from": str(path), "head": head}
     return potential
 

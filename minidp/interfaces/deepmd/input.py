@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from minidp.errors import InputError
+from minidp.core.errors import InputError
 from minidp.interfaces.deepmd.model import read_model
 from minidp.interfaces.deepmd.options import REQUIRED, Options, Reader
 
@@ -91,6 +91,7 @@ def _schedule(reader: Reader, given: Any, steps: int) -> dict[str, Any]:
 def _optimizer(reader: Reader, given: Any) -> dict[str, Any]:
     found = reader.section("optimizer", given, _OPTIMIZER)
     kind, decay = found["type"], found["weight_decay"]
+    usual = 1e-3 if kind == "AdamW" else 0.0
     if kind not in ("Adam", "AdamW"):
         reader.refuse("optimizer.type", kind)
     elif kind == "Adam" and decay:
@@ -98,7 +99,7 @@ def _optimizer(reader: Reader, given: Any) -> dict[str, Any]:
     return {
         "optimizer": "adamw",
         "adam_betas": [found["adam_beta1"], found["adam_beta2"]],
-        "weight_decay": 1e-3 * (kind == "AdamW") if decay is None else decay,
+        "weight_decay": usual if decay is None else decay,
     }
 
 
@@ -117,9 +118,10 @@ def _loss(reader: Reader, given: Any) -> dict[str, Any]:
 
 
 def _most_neighbors(frames: Any, radius: float) -> int:
-    from minidp.graph import Reach, find_neighbors
+    from minidp.core.structure import Reach
+    from minidp.graph import find_neighbors
 
-    reach = Reach(radius, radius)
+    reach = Reach(radius)
     return max(int(find_neighbors(frame.structure, reach).counts.max()) for frame in frames)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from minidp.errors import InputError
+from minidp.core.errors import InputError
 from minidp.interfaces.deepmd.options import REQUIRED, Options, Reader
 
 _MODEL = Options(
@@ -70,9 +70,10 @@ def read_model(
             reader.refuse(f"{name}.precision", section["precision"])
     if isinstance(fitting["trainable"], list) and len(set(fitting["trainable"])) > 1:
         reader.refuse("fitting_net.trainable", fitting["trainable"])
-    frozen = _DESCRIPTOR_PARTS * (not descriptor["trainable"])
+    frozen = [] if descriptor["trainable"] else list(_DESCRIPTOR_PARTS)
     learns = fitting["trainable"]
-    frozen += ["fitting"] * (not (all(learns) if isinstance(learns, list) else learns))
+    if not (all(learns) if isinstance(learns, list) else learns):
+        frozen.append("fitting")
 
     edges, angle_edges = sel(flow["e_sel"], flow["e_rcut"]), sel(flow["a_sel"], flow["a_rcut"])
     reduce = flow["sel_reduce_factor"] if flow["use_dynamic_sel"] else 1

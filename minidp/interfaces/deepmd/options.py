@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
 
-from minidp.errors import InputError
+from minidp.core.errors import InputError
 
 REQUIRED = object()
 _QUOTED_VALUE = re.compile(r"true|false|[-+]?[\d.]+(e[-+]?\d+)?", re.IGNORECASE)
@@ -47,7 +47,7 @@ class Reader:
     def section(self, name: str, given: Any, options: Options) -> dict[str, Any]:
         if not isinstance(given, Mapping):
             raise InputError(f"{self.source}: {name} must hold keys and values. Correct it.")
-        result, prefix = dict(options.followed), f"{name}." * bool(name)
+        result, prefix = dict(options.followed), f"{name}." if name else ""
         for key, value in given.items():
             key = _USUAL_NAME.get(key, str(key))
             if key.startswith("_") or value is None:

@@ -1,6 +1,6 @@
 """DeePMD-kit's names for our weights."""
 
-from minidp.config import Architecture
+from minidp.models.dpa3.config import DPA3Architecture
 
 FLOWS = "descriptor.repflows"
 _FITTING = "fitting_net.filter_layers.networks.0.layers"
@@ -24,7 +24,7 @@ _BLOCKS = {
 }
 
 
-def their_name(name: str, model: Architecture) -> str:
+def their_name(name: str, model: DPA3Architecture) -> str:
     """Under `model.<head>.atomic_model`."""
     match name.replace("weight", "matrix").split("."):
         case ["type_embedding", "mix", part]:

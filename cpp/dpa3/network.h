@@ -1,0 +1,96 @@
+// One sweep forward through the network and one back. Start reading here.
+//
+// With plain numbers that gives the energies E_i and g = dE/d(edge vector): the force pass.
+//
+// A loss depends on both, so its gradient by a weight θ is Σ_i c_i ∂E_i/∂θ + v·∂g/∂θ, where
+// c = dLoss/dE and v = dLoss/dg. That is the ε part of ∂/∂θ Σ_i (1 + ε c_i) E_i(vectors + ε v).
+// So the training pass is the same two sweeps with dual numbers, keeping the weights' tangents.
+#pragma once
+#include "edges.h"
+#include "embedding.h"
+#include "nodes.h"
+
+namespace {
+
+template <class Work> void for_atoms(const State& s, const Worker& worker, const Work& work) {
+    for (Index i = 0; i < worker.count; ++i) work(s.graph.atoms[worker.begin + i]);
+}
+
+template <class Work>
+void for_node_features(const State& s, const Worker& worker, const Work& work) {
+    for (Index i = worker.begin; i < worker.begin + worker.count; ++i) {
+        for (Index c = 0; c < s.model.node_dim; ++c) work(i, c, i * s.model.node_dim + c);
+    }
+}
+
+// Each call of `step` ends when all threads have finished it.
+inline void sweep(const State& s, const std::vector<Worker>& workers) {
+    const Call& call = s.call;
+    const auto step = [&](const auto& work) {
+        in_parallel(call.threads, [&](Index thread) { work(workers[thread]); });
+    };
+    if (!call.weights_packed)
+        in_parallel(call.threads, [&](Index thread) { s.weights.pack(thread); });
+
+    step([&](const Worker& worker) {
+        if (training) std::fill_n(worker.learn.gradients, s.weights.gradient_size, 0);
+        const Matrix nodes = s.layers[0].nodes;
+        worker.own(nodes).clear(worker.count);
+        for_node_features(s, worker, [&](Index i, Index c, Index place) {
+            nodes.set_one(i, c, make<Real>(static_cast<const Real*>(call.nodes.data)[place], 0));
+        });
+        NodeBlock(s, worker, 0).project();
+    });
+    for (Index l = 0; l < s.model.layers; ++l) {
+        step([&](const Worker& worker) {
+            for_atoms(s, worker, [&](const Atom& atom) {
+                if (l == 0) embed_edges(s, worker, atom);
+                EdgeBlock(s, worker, atom, l).forward();
+            });
+            NodeBlock(s, worker, l).update();
+            if (l + 1 < s.model.layers)
+                NodeBlock(s, worker, l + 1).project();
+            else
+                worker.fitting.run(worker.begin, worker.count, worker.learn, worker.own(s.dnodes));
+        });
+    }
+
+    for (Index l = s.model.layers - 1; l >= 0; --l) {
+        step([&](const Worker& worker) {
+            for (Matrix x : {worker.dneighbor, worker.dmessage_neighbor, worker.dedge_neighbor}) {
+                x.clear(s.graph.atom_count);
+            }
+            if (training && s.weights.layers[l].with_pair)
+                worker.dpair_neighbor.clear(s.graph.atom_count);
+            NodeBlock(s, worker, l).update_backward();
+            for_atoms(s, worker, [&](const Atom& atom) {
+                EdgeBlock(s, worker, atom, l).backward();
+                if (l == 0) embed_edges_backward(s, worker, atom);
+            });
+        });
+        if (l == 0 && !training) return;  // the first node features do not move with the atoms
+        step([&](const Worker& worker) { NodeBlock(s, worker, l).project_backward(workers); });
+    }
+
+    std::vector<const Real*> gradients;
+    for (const Worker& worker : workers) gradients.push_back(worker.learn.gradients);
+    in_parallel(call.threads, [&](Index thread) {
+        s.weights.write_gradients(thread, gradients);
+        for_node_features(s, workers[thread], [&](Index i, Index c, Index place) {
+            static_cast<Real*>(call.node_gradient.data)[place] = tangent(s.dnodes.get_one(i, c));
+        });
+    });
+}
+
+inline Status run(Call& call) {
+    State state(call);
+    const std::vector<Index> bounds = state.graph.split(call.threads, state.model);
+    std::vector<Worker> workers;
+    for (Index t = 0; t < call.threads; ++t) workers.emplace_back(state, bounds[t], bounds[t + 1]);
+    call.workspace_needed = state.arena.needed();
+    if (!state.arena.fits()) return workspace_too_small;
+    sweep(state, workers);
+    return done;
+}
+
+}  // namespace

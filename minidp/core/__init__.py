@@ -1,0 +1,1 @@
+"""What every other part builds on: structures, targets, units, errors, files and memory."""

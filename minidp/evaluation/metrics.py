@@ -1,0 +1,78 @@
+"""Errors over a whole data set."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from ase.stress import full_3x3_to_voigt_6_stress as voigt
+
+from minidp.core.errors import DivergenceError
+from minidp.core.memory import explained_memory_errors
+from minidp.core.targets import TARGETS
+from minidp.data import Batch, Dataset
+from minidp.data.frame import names
+from minidp.evaluation.loss import label_errors, summed_loss
+from minidp.potential import Potential
+
+Metrics = dict[str, float | None]
+Observer = Callable[[Batch, dict[str, np.ndarray]], None]
+
+
+class Errors:
+    """Sums over all batches, so that the result does not depend on the batching."""
+
+    def __init__(self) -> None:
+        self.frames = 0
+        # For each label: components, their absolute values, their squares; rows, their loss.
+        self.sums = {name: np.zeros(5) for name in TARGETS}
+
+    def add(self, name: str, errors: np.ndarray, loss: float = 0.0) -> None:
+        absolute, squared = np.abs(errors).sum(), np.square(errors).sum()
+        self.sums[name] += errors.size, absolute, squared, len(errors), loss
+
+    def metrics(self) -> Metrics:
+        result: Metrics = {"frames": self.frames}
+        for name, (count, absolute, squared, _, _) in self.sums.items():
+            result[f"{name}_mae"] = float(absolute / count) if count else None
+            result[f"{name}_rmse"] = float(squared / count) ** 0.5 if count else None
+        return result
+
+    def loss(self, weights: Mapping[str, float]) -> float:
+        terms = [(name, loss / rows) for name, (*_, rows, loss) in self.sums.items() if rows]
+        return float(sum(weights.get(name, 0) * mean for name, mean in terms))
+
+
+@explained_memory_errors("Measuring the errors")
+def measure(
+    potential: Potential,
+    data: Dataset,
+    loss: str = "length",
+    part: int = 0,
+    parts: int = 1,
+    observer: Observer | None = None,
+) -> Errors:
+    """On all the frames, or on one of several parts of them."""
+    result = Errors()
+    for batch in data.in_order(potential, part, parts):
+        potential.warn_of_untrained_elements(batch.graph)
+        found = {}
+        for name, errors in label_errors(potential.evaluate(batch.graph), batch).items():
+            components = errors.cpu().numpy()
+            found[name] = voigt(components) if TARGETS[name].rank == 2 else components
+            if not np.isfinite(components).all():
+                raise DivergenceError(
+                    f"the predicted {name} is not finite on one of: {names(batch.frames)}. "
+                    "Check these frames; in training, lower training.learning_rate."
+                )
+            result.add(name, found[name], summed_loss(errors, batch.labels[name], loss).item())
+        if observer:
+            observer(batch, found)
+    result.frames = len(data)
+    return result
+
+
+def summary(metrics: Mapping[str, float | None]) -> str:
+    return "  ".join(
+        f"{name} {value / target.shown[1]:.4g} {target.shown[0]}"
+        for name, target in TARGETS.items()
+        if (value := metrics[f"{name}_rmse"]) is not None
+    )

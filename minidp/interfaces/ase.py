@@ -1,0 +1,105 @@
+"""The ASE calculator."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from ase import Atoms
+from ase.calculators import calculator
+
+from minidp.core.structure import Structure, frame_inputs
+from minidp.potential import Model, as_potential
+from minidp.potential.ensemble import Ensemble, force_deviations, mean
+
+_DEVIATIONS = ["force_deviation", "force_deviations", "energy_deviation"]
+
+
+class _Results(dict[str, Any]):
+    """ASE's results. An ensemble's deviations can be looked up too, but are not listed, because
+    ASE refuses to copy or to check a name that it does not know."""
+
+    def __init__(self, deviations: Mapping[str, Any]) -> None:
+        self.deviations = deviations
+
+    def __missing__(self, name: str) -> Any:
+        return self.deviations[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.deviations or super().__contains__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return super().get(name, self.deviations.get(name, default))
+
+
+def _inputs(atoms: Atoms) -> dict[str, bytes]:
+    return {key: value.tobytes() for key, value in frame_inputs(atoms.info).items()}
+
+
+class Calculator(calculator.Calculator):
+    """Energy, forces and stress from one evaluation.
+
+    `model` is a model file or a potential. A list of them gives their mean, and the properties
+    `force_deviation` (the largest of each atom's `force_deviations`, in eV/Å) and
+    `energy_deviation` (eV/atom). `dtype`, `ops` and `device` are as in `minidp.load`; for a
+    potential, they default to its own.
+    """
+
+    implemented_properties = ["energy", "free_energy", "energies", "forces", "stress", "stresses"]  # noqa: RUF012
+
+    def __init__(
+        self,
+        model: Model | Sequence[Model],
+        *,
+        dtype: str | torch.dtype | None = None,
+        ops: Mapping[str, Any] | None = None,
+        device: str | torch.device | None = None,
+    ) -> None:
+        super().__init__()
+        models: Any = model if isinstance(model, list | tuple) else [model]
+        members = [as_potential(each, dtype, ops, device) for each in models]
+        self._ensemble = None if len(members) == 1 else Ensemble(members)
+        self.potential = members[0]
+        if self._ensemble:
+            self.implemented_properties = self.implemented_properties + _DEVIATIONS
+        self._inputs: dict[str, bytes] = {}
+
+    def _get_name(self) -> str:
+        return "minidp"
+
+    def check_state(self, atoms: Atoms, tol: float = 0.0) -> list[str]:
+        """What has changed. Exact, and several times faster than ASE's comparison."""
+        if self.atoms is None:
+            return list(calculator.all_changes)
+        changes = [
+            name
+            for name in ("positions", "numbers", "cell", "pbc")
+            if not np.array_equal(getattr(atoms, name), getattr(self.atoms, name))
+        ]
+        # Against a snapshot, because ASE's copy shares the arrays in `info`.
+        return changes if _inputs(atoms) == self._inputs else [*changes, "info"]
+
+    def calculate(
+        self,
+        atoms: Atoms | None = None,
+        properties: Sequence[str] | None = None,
+        system_changes: Sequence[str] = calculator.all_changes,
+    ) -> None:
+        self.results = {}  # so that an error leaves no stale numbers behind
+        if atoms is not None:
+            self.atoms = atoms.copy()
+        assert self.atoms is not None
+        self._inputs = _inputs(self.atoms)
+        structure = Structure.from_atoms(self.atoms, "the calculator's atoms")
+        atom_stress = "stresses" in (properties or ())
+        if self._ensemble:
+            each = self._ensemble.predict(structure, atom_stress)
+            result, deviations = mean(each), force_deviations(each)
+            spread = float(np.std([member.energy for member in each])) / len(structure)
+            values = float(deviations.max()), deviations, spread
+            self.results = _Results(dict(zip(_DEVIATIONS, values, strict=True)))
+        else:
+            (result,) = self.potential.predict_batch([structure], atom_stress)
+        # ASE raises PropertyNotImplementedError for what is left out, such as a molecule's stress.
+        self.results |= {key: value for key, value in vars(result).items() if value is not None}
+        self.results["free_energy"] = result.energy

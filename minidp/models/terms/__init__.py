@@ -1,0 +1,1 @@
+"""Terms that are added to a network's energy."""

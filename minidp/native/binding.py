@@ -1,0 +1,64 @@
+"""`cpp/core/interface.h` for ctypes, field by field."""
+
+import ctypes
+from collections.abc import Sequence
+from ctypes import POINTER, c_char, c_double, c_int64, c_void_p
+
+import torch
+from torch import Tensor
+
+DONE, WORKSPACE_TOO_SMALL, INVALID = range(3)
+
+
+def fields(kind: type, names: str) -> list[tuple[str, type]]:
+    return [(name, kind) for name in names.split()]
+
+
+class Array(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("rows", c_int64), ("columns", c_int64))
+
+
+class ActivationSpec(ctypes.Structure):
+    _fields_ = fields(c_double, "threshold slope shift offset")
+
+
+class FittingSpec(ctypes.Structure):
+    _fields_ = (
+        *fields(c_int64, "node_dim condition_dim gates layers"),
+        ("dims", c_int64 * 16),
+        ("activation", ActivationSpec),
+    )
+
+
+class Call(ctypes.Structure):
+    _fields_ = (
+        ("model", c_void_p),
+        ("fitting", FittingSpec),
+        ("weight_count", c_int64),
+        ("weights", POINTER(Array)),
+        *fields(Array, "edge_offsets neighbors vectors nodes conditions"),
+        *fields(Array, "energies gradient descriptors node_gradient"),
+        ("weight_gradients", POINTER(Array)),
+        *fields(c_int64, "threads spare_bytes weights_packed"),
+        ("workspace", Array),
+        ("workspace_needed", c_int64),
+        ("error", c_char * 200),
+    )
+
+
+def array(tensor: Tensor, dtype: torch.dtype, flat_as_row: bool = False) -> Array:
+    """Describe `tensor`, which the caller keeps alive. C++ checks shapes, but cannot see types."""
+    shape = tensor.shape
+    if tensor.dtype != dtype or not (
+        tensor.is_cpu and tensor.is_contiguous() and 0 < len(shape) < 3
+    ):
+        raise ValueError(
+            f"the kernels need contiguous {dtype} on the CPU, not {tensor.dtype} {shape}"
+        )
+    if len(shape) == 2:
+        return Array(tensor.data_ptr(), *shape)
+    return Array(tensor.data_ptr(), *((1, shape[0]) if flat_as_row else (shape[0], 1)))
+
+
+def weight_arrays(weights: Sequence[Tensor], dtype: torch.dtype) -> "ctypes.Array[Array]":
+    return (Array * len(weights))(*(array(weight, dtype, flat_as_row=True) for weight in weights))

@@ -1,0 +1,174 @@
+"""The kernels as an operation on tensors, with the training pass as its backward pass."""
+
+import ctypes
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minidp.core.errors import InputError
+from minidp.core.memory import available_bytes, require_memory
+from minidp.graph import Graph
+from minidp.native import binding
+from minidp.native.binding import array
+from minidp.native.library import chosen_instruction_set, open_library
+
+# Up to this many bytes (twice that in training) go to keeping the forward sweep's results for the
+# backward sweep, instead of computing them again. That changes no bit.
+SPARE_BYTES = 384 << 20
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a pass reads beside the first node features and the weights."""
+
+    graph: Graph
+    conditions: Tensor | None
+
+
+class _Weights:
+    """One state of the weights. The workspace remembers which state it has packed."""
+
+    def __init__(self, tensors: Sequence[Tensor], dtype: torch.dtype) -> None:
+        self.tensors = [tensor.contiguous() for tensor in tensors]
+        self.arrays = binding.weight_arrays(self.tensors, dtype)
+
+
+class NativeKernels:
+    """Runs one architecture, and keeps its workspace from call to call."""
+
+    def __init__(
+        self, family: str, precision: str, model: ctypes.Structure, fitting: binding.FittingSpec
+    ) -> None:
+        name = f"{family}_{chosen_instruction_set()}_{precision}"
+        if not (library := open_library(name)):
+            raise InputError(f"the native kernels {name} do not load. Reinstall minidp.")
+        self._arguments = family, precision, model, fitting
+        self._library, self._dtype = library, getattr(torch, precision)
+        self._model, self._fitting = model, fitting
+        self._lock = threading.Lock()  # ctypes lets other Python threads run during a call
+        self._spare_bytes = min(SPARE_BYTES, available_bytes() // 8)
+        self._workspace = np.empty(0, np.uint8)
+        self._packed: _Weights | None = None
+        self._frozen: tuple[list[Any], _Weights] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NativeKernels, self._arguments
+
+    def frozen(
+        self,
+        inputs: Inputs,
+        nodes: Tensor,
+        weights: Callable[[], Sequence[Tensor]],
+        revision: Iterable[Any],
+        descriptors: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Energies and gradient. `weights` is read only when `revision` has changed."""
+        revision = list(revision)
+        if self._frozen is None or self._frozen[0] != revision:
+            self._frozen = revision, _Weights(weights(), self._dtype)
+        wanted = {} if descriptors is None else {"descriptors": array(descriptors, self._dtype)}
+        return self.force_pass(inputs, nodes, self._frozen[1], **wanted)
+
+    def differentiable(
+        self, inputs: Inputs, nodes: Tensor, weights: Sequence[Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """The same, differentiable once by `nodes` and `weights`."""
+        self._frozen = None  # the optimiser changes weights without counting a revision
+        return _Passes.apply(self, inputs, nodes, *weights)
+
+    def force_pass(
+        self, inputs: Inputs, nodes: Tensor, weights: _Weights, **outputs: Any
+    ) -> tuple[Tensor, Tensor]:
+        energies = nodes.new_empty(inputs.graph.atom_count, dtype=torch.float64)
+        gradient = nodes.new_empty((inputs.graph.edge_count, 3), dtype=torch.float64)
+        function = self._library.minidp_force_pass
+        self._run(function, inputs, nodes, weights, energies, gradient, **outputs)
+        return energies, gradient
+
+    def training_pass(
+        self, inputs: Inputs, nodes: Tensor, weights: _Weights, energies: Tensor, gradient: Tensor
+    ) -> list[Tensor]:
+        """From a loss's gradients by the force pass's outputs, to those by its inputs."""
+        results = [tensor.new_empty(tensor.shape) for tensor in (nodes, *weights.tensors)]
+        self._run(
+            self._library.minidp_training_pass,
+            inputs,
+            nodes,
+            weights,
+            energies.contiguous(),
+            gradient.contiguous(),
+            node_gradient=array(results[0], self._dtype),
+            weight_gradients=binding.weight_arrays(results[1:], self._dtype),
+        )
+        return results
+
+    def _run(
+        self,
+        function: Any,
+        inputs: Inputs,
+        nodes: Tensor,
+        weights: _Weights,
+        energies: Tensor,
+        gradient: Tensor,
+        **arrays: Any,
+    ) -> None:
+        graph = inputs.graph
+        offsets, neighbors = graph.edge_offsets.contiguous(), graph.neighbors.contiguous()
+        vectors, nodes = graph.vectors.contiguous(), nodes.contiguous()
+        if inputs.conditions is not None:
+            arrays["conditions"] = array(inputs.conditions, self._dtype)
+        call = binding.Call(
+            model=ctypes.addressof(self._model),
+            fitting=self._fitting,
+            weight_count=len(weights.arrays),
+            weights=weights.arrays,
+            edge_offsets=array(offsets, torch.int64),
+            neighbors=array(neighbors, torch.int64),
+            vectors=array(vectors, torch.float64),
+            nodes=array(nodes, self._dtype),
+            energies=array(energies, torch.float64),
+            gradient=array(gradient, torch.float64),
+            threads=torch.get_num_threads(),
+            spare_bytes=self._spare_bytes,
+            **arrays,
+        )
+        with self._lock:
+            while True:
+                call.workspace = binding.Array(self._workspace.ctypes.data, self._workspace.size, 1)
+                call.weights_packed, self._packed = self._packed is weights, None
+                status = function(ctypes.byref(call))
+                if status != binding.WORKSPACE_TOO_SMALL:
+                    break
+                self._grow(call.workspace_needed, graph.atom_count)
+            if status == binding.INVALID:
+                raise ValueError(f"the native kernels refused their input: {call.error.decode()}")
+            self._packed = weights
+
+    def _grow(self, size: int, atoms: int) -> None:
+        self._workspace = np.empty(0, np.uint8)
+        require_memory(size * 1.05, f"The model on {atoms} atoms")
+        # Spare room costs nothing until it is touched, and saves regrowing as atoms move.
+        # NumPy asks the system for huge pages, which torch does not.
+        self._workspace = np.empty(size + min(size // 4, 64 << 20) + size // 32, np.uint8)
+
+
+class _Passes(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, kernels: NativeKernels, inputs: Inputs, nodes: Tensor, *weights: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        ctx.kernels, ctx.inputs, ctx.weights = kernels, inputs, _Weights(weights, kernels._dtype)
+        ctx.save_for_backward(nodes, *weights)  # so that autograd notices a change in between
+        return kernels.force_pass(inputs, nodes, ctx.weights)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, energies: Tensor, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        nodes = ctx.saved_tensors[0]
+        results = ctx.kernels.training_pass(ctx.inputs, nodes, ctx.weights, energies, gradient)
+        return None, None, *results

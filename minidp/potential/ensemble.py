@@ -1,0 +1,43 @@
+"""Several models as one: their mean, and how far they disagree."""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+
+import numpy as np
+
+from minidp.core.errors import InputError
+from minidp.core.structure import Reach, Structure
+from minidp.graph import find_neighbors
+from minidp.potential.potential import Potential, Prediction
+
+
+class Ensemble:
+    def __init__(self, members: Sequence[Potential]) -> None:
+        if len(members) < 2:
+            raise InputError(
+                f"a deviation needs at least two models, not {len(members)}. "
+                "Train more with other values of training.seed."
+            )
+        self.members, reaches = list(members), {member.reach for member in members}
+        widest = Reach(max(reach.cutoff for reach in reaches))
+        self.reach = reaches.pop() if len(reaches) == 1 else widest
+
+    def predict(self, structure: Structure, atom_stress: bool = False) -> list[Prediction]:
+        """Each member's, from one neighbour search."""
+        found = find_neighbors(structure, self.reach)
+        lists = [found if m.reach == self.reach else found.within(m.reach) for m in self.members]
+        return [
+            member.predict_batch([structure], atom_stress, neighbors=[own])[0]
+            for member, own in zip(self.members, lists, strict=True)
+        ]
+
+
+def mean(results: Sequence[Prediction]) -> Prediction:
+    names = [f.name for f in fields(Prediction) if getattr(results[0], f.name) is not None]
+    means = {name: np.mean([getattr(r, name) for r in results], axis=0) for name in names}
+    return replace(results[0], energy=float(means.pop("energy")), **means)
+
+
+def force_deviations(results: Sequence[Prediction]) -> np.ndarray:
+    """For each atom, √⟨|F − ⟨F⟩|²⟩ over the models. DP-GEN's measure is the largest of these."""
+    return np.sqrt(np.var([result.forces for result in results], axis=0).sum(1))

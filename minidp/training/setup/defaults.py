@@ -1,0 +1,56 @@
+"""The training settings that follow from the data, where the config leaves them open."""
+
+import numpy as np
+from ase.data import chemical_symbols
+
+from minidp.config import TrainingConfig
+from minidp.core.targets import TARGETS
+from minidp.data import Frames, Sampler
+from minidp.data.composition import fit_composition
+from minidp.data.sampling import BATCH_ATOMS
+from minidp.training.schedule import MINUTES
+from minidp.training.setup.statistics import sampled_frames
+
+ATOMS_PER_ELEMENT = 3
+DECAY_EPOCHS, MOST_DECAY, LIGHT_DECAY = 5, 0.1, 1e-3
+SHORT_WAY = 0.5  # Å
+
+
+def _weight_decay(config: TrainingConfig, frames: Frames) -> float:
+    """Small data is seen so often that its noise is learnt, unless weights fade in a few epochs."""
+    if config.init_from or config.optimizer == "adamw":  # the parent, or the tables, would fade
+        return LIGHT_DECAY
+    steps = DECAY_EPOCHS * Sampler(frames.sizes, config).count(0)
+    return min(MOST_DECAY, 1 / (config.learning_rate * steps))
+
+
+def _nearly_relaxed(frames: Frames) -> bool:
+    """Whether the forces are too small to explain how the energies differ."""
+    rows, lengths, atoms = [], 0.0, 0
+    for frame in (frames[index] for index in sampled_frames(frames)):
+        if frame.energy is not None and frame.forces is not None:
+            rows.append((frame.structure.numbers.astype(np.uint8), frame.energy))
+            lengths += np.linalg.norm(frame.forces, axis=1).sum()
+            atoms += len(frame)
+    fitted = fit_composition(rows, len(chemical_symbols))
+    gaps = [abs(energy - fitted[numbers].sum()) / len(numbers) for numbers, energy in rows]
+    return bool(rows) and bool(np.mean(gaps) > SHORT_WAY * lengths / atoms)
+
+
+def complete_settings(config: TrainingConfig, frames: Frames) -> TrainingConfig:
+    """Checkpoints store the result, so that a later release's defaults cannot alter the run."""
+    if config.steps is None and not (config.epochs or config.minutes):
+        config = config.model_copy(update={"minutes": MINUTES})
+    for label, weight in config.loss_weights().items():
+        if config.given_weight(label) is None and frames.has(label):
+            config = config.model_copy(update={f"{label}_weight": weight})
+    if not (config.batch_size or config.batch_atoms or config.batch_min_atoms):
+        atoms = max(BATCH_ATOMS, ATOMS_PER_ELEMENT * len(frames.elements))
+        config = config.model_copy(update={"batch_atoms": atoms})
+    if config.weight_decay is None:
+        config = config.model_copy(update={"weight_decay": _weight_decay(config, frames)})
+    # On such forces alone the network would learn to be constant, and not recover.
+    if config.start_weights is None and _nearly_relaxed(frames):
+        weights = tuple(config.loss_weights().get(label, 0.0) for label in TARGETS)
+        config = config.model_copy(update={"start_weights": weights})
+    return config

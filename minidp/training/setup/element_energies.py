@@ -1,0 +1,135 @@
+"""Element energies: fitted to the data, or fixed by the energies of lone atoms."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import torch
+from ase import Atoms
+from ase.data import chemical_symbols
+
+from minidp.config import DataConfig
+from minidp.core.errors import InputError
+from minidp.core.structure import Structure
+from minidp.data import Dataset, Frame, Frames
+from minidp.data.composition import fit_composition, leverages
+from minidp.graph import PREDICT_ATOMS, group_by_atoms
+from minidp.potential import Potential
+
+_SAME_ENERGY = 1e-3  # eV
+_CHEAP_WORK = 3e8  # atoms × weights: a tenth of a second or so
+_FRAMES_PER_UNKNOWN = 10
+
+
+def cheap_atoms(potential: Potential) -> float:
+    """So many can be predicted in no time that a user would notice."""
+    return _CHEAP_WORK / potential.network.weight_count
+
+
+def _predicted_energies(
+    potential: Potential, data: Dataset, indices: np.ndarray
+) -> Iterator[tuple[Frame, float]]:
+    for run in group_by_atoms(data.frames.sizes[indices], PREDICT_ATOMS):
+        batch = data.batch(indices[run].tolist(), potential)
+        yield from zip(batch.frames, potential.evaluate(batch.graph).energy.tolist(), strict=True)
+
+
+def _telling_frames(potential: Potential, frames: Frames) -> np.ndarray:
+    """A seeded sample of those with an energy, in which a rare composition is sure to be."""
+    indices = np.flatnonzero([frame.energy is not None for frame in frames])
+    indices = np.random.default_rng(0).permutation(indices)
+    if not len(indices):
+        return indices
+    weights = leverages(
+        lambda: (potential.types(frames[index].structure) for index in indices.tolist()),
+        len(potential.elements),
+    )
+    count = max(
+        _FRAMES_PER_UNKNOWN * weights.sum(), 5 * cheap_atoms(potential) / frames.sizes.mean()
+    )
+    chances = (
+        np.minimum(count * weights / weights.sum(), 1)
+        if count < len(indices)
+        else np.ones(len(indices))
+    )
+    return np.sort(indices[np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0) > 0])
+
+
+def fit_element_energies(
+    potential: Potential, data: Dataset, with_network: bool, free: np.ndarray | None = None
+) -> None:
+    """Shift the element energies, or the `free` ones, by composition's share of the errors."""
+    if with_network:
+        predicted = _predicted_energies(potential, data, _telling_frames(potential, data.frames))
+    else:
+        predicted = ((frame, 0.0) for frame in data.frames)
+    gaps = (
+        (potential.types(f.structure), f.energy - e) for f, e in predicted if f.energy is not None
+    )
+    shifts = torch.from_numpy(fit_composition(gaps, len(potential.elements), free))
+    potential.element_energies = potential.element_energies + shifts.to(potential.device)
+
+
+def center_energies(potential: Potential, data: Dataset, atoms: float) -> None:
+    """Remove the median error per atom of a sample of so many atoms. Each step moves all energies
+    together, and until the rate is near zero that is most of the energy error."""
+    order, sizes = np.random.default_rng(0).permutation(len(data)), data.frames.sizes
+    sample = order[: 1 + np.searchsorted(np.cumsum(sizes[order]), atoms)]
+    errors, present = [], torch.zeros_like(potential.element_energies)
+    for run in group_by_atoms(sizes[sample], PREDICT_ATOMS):
+        batch = data.batch(sample[run].tolist(), potential)
+        if label := batch.labels.get("energy"):
+            errors += label.errors(potential.evaluate(batch.graph).energy).tolist()
+    present[[potential.elements.index(symbol) for symbol in data.frames.elements]] = 1
+    if errors:
+        potential.element_energies = potential.element_energies - np.median(errors) * present
+
+
+def _isolated_energies(frames: Frames) -> dict[str, float]:
+    found: dict[str, float] = {}
+    for frame in frames.select(frames.sizes == 1):
+        s = frame.structure
+        if frame.energy is None or (s.pbc.any() and frame.group.lower() != "isolatedatom"):
+            continue  # a crystal with one atom in its cell
+        symbol = chemical_symbols[s.numbers[0]]
+        if abs(found.setdefault(symbol, frame.energy) - frame.energy) > _SAME_ENERGY:
+            raise s.error(
+                f"this lone {symbol} has {frame.energy} eV, and an earlier one {found[symbol]} eV. "
+                "Remove one, or give the energies in data.element_energies."
+            )
+    return found
+
+
+class LoneAtoms:
+    """Holds each lone atom's energy at a given value.
+
+    The network gives a lone atom an energy too, so the element energy must be the given value minus
+    that, and follow it through training.
+    """
+
+    def __init__(self, energies: Mapping[str, float]) -> None:
+        self._energies = energies
+
+    @classmethod
+    def from_config(cls, config: DataConfig, frames: Frames, train: Frames) -> "LoneAtoms | None":
+        if (given := config.element_energies) == "fit":
+            return None
+        energies = given if isinstance(given, dict) else _isolated_energies(frames)
+        needed = set(train.elements)
+        if missing := sorted(needed - energies.keys()):
+            raise InputError(
+                f"data.element_energies: there is no lone atom's energy for {', '.join(missing)}. "
+                "Give each element's, or put a frame of one atom in data.train (with no cell, or "
+                "with config_type=IsolatedAtom)."
+            )
+        return cls(energies)
+
+    def pin(self, potential: Potential, training: bool = False) -> None:
+        symbols = [symbol for symbol in potential.elements if symbol in self._energies]
+        lone = [
+            Structure.from_atoms(Atoms(s), f"a lone {s} (data.element_energies)") for s in symbols
+        ]
+        graph, now = potential.graph(lone), potential.element_energies.detach()
+        potential.element_energies = now
+        wanted = now.new_tensor([self._energies[symbol] for symbol in symbols])
+        gaps = wanted - potential.evaluate(graph, training).energy
+        potential.element_energies = now.index_add(0, graph.types.to(now.device), gaps)

@@ -1,0 +1,110 @@
+"""The model that training starts from: new, or read from a file, and fitted to its data."""
+
+import warnings
+
+import numpy as np
+import torch
+from ase.data import covalent_radii
+
+from minidp.config import Architecture, Config
+from minidp.core import log
+from minidp.core.memory import require_memory
+from minidp.data import Dataset, Frames
+from minidp.models.network import build_network
+from minidp.potential import Potential
+from minidp.training.setup.element_energies import fit_element_energies
+from minidp.training.setup.finetune import grown_parent
+from minidp.training.setup.statistics import (
+    Statistics,
+    bonded_elements,
+    choose_architecture,
+    local_density,
+    sampled_frames,
+)
+
+CONTACT_SHARE = 0.9
+WEIGHT_COPIES = 20  # the optimiser's, the averaged model's, and a checkpoint's while it is written
+
+
+def fit_contact_distances(potential: Potential, data: Dataset, lower: bool = True) -> None:
+    """Start each pair's repulsion below its covalent bond, and below all that the data shows.
+
+    A parent model's distances are never raised, and lowered only with `lower`.
+    """
+    if not (repulsion := potential.network.repulsion):
+        return
+    radii = covalent_radii[repulsion.charges.astype(int)]
+    shortest = np.minimum(radii[:, None] + radii, potential.architecture.contact_limit)
+    for index in sampled_frames(data.frames):
+        types, edges = potential.types(data.frames[index].structure), data.neighbors(index)
+        np.minimum.at(shortest, (types[edges.owners], types[edges.indices]), edges.lengths)
+    table = repulsion.contact_distances
+    fitted = torch.from_numpy(CONTACT_SHARE * np.minimum(shortest, shortest.T)).to(table)
+    table.copy_(torch.where(table > 0, table.minimum(fitted) if lower else table, fitted))
+
+
+def mark_trained(potential: Potential, data: Dataset, before: list[str]) -> None:
+    trained = bonded_elements(data).union(before)
+    potential.trained_elements = [symbol for symbol in potential.elements if symbol in trained]
+
+
+def _require_room(model: Architecture) -> None:
+    count, size = (
+        build_network(model, "meta").weight_count,
+        getattr(torch, model.precision).itemsize,
+    )
+    require_memory(WEIGHT_COPIES * count * size, f"Training a model of {count:,} weights")
+
+
+def _warn_of_unread_inputs(statistics: Statistics, model: Architecture) -> None:
+    for key in statistics.varying_inputs:
+        setting = "frame_parameters" if key == "fparam" else "charge_spin"
+        if not getattr(model, setting):
+            message = f"the frames differ in '{key}', which the model does not read."
+            warnings.warn(f"{message} A new model reads it with model.{setting}.", stacklevel=2)
+
+
+def _new(
+    config: Config, frames: Frames, device: torch.device
+) -> tuple[Potential, Dataset, Statistics]:
+    statistics, settings = Statistics.gather(frames, config.model), config.training
+    density = local_density(frames)
+    data = Dataset(frames, config.model.choose_reach(density))
+    model = choose_architecture(config.model, data, statistics, density)
+    _require_room(model)
+    network = build_network(model).initialize(settings.seed, settings.initialization)
+    if model.frame_parameters:
+        spread = np.where(statistics.parameter_spread > 0, statistics.parameter_spread, 1)
+        network.fitting.parameter_mean.copy_(torch.from_numpy(statistics.parameter_mean))
+        network.fitting.parameter_scale.copy_(torch.from_numpy(1 / spread))
+    potential = Potential(network, torch.zeros(len(model.elements)), config.ops, device)
+    mark_trained(potential, data, before=[])
+    fit_contact_distances(potential, data)
+    fit_element_energies(potential, data, with_network=False)
+    return potential, data, statistics
+
+
+def _tuned(
+    config: Config, frames: Frames, device: torch.device
+) -> tuple[Potential, Dataset, Statistics]:
+    potential, statistics, known = grown_parent(config, frames, device)
+    data, refit = Dataset(frames, potential.reach), config.training.refit
+    if new := potential.elements[known:]:
+        log.info(f"New elements: {' '.join(new)}")
+    _require_room(potential.architecture)
+    if config.training.steps != 0:
+        mark_trained(potential, data, before=potential.trained_elements)
+    if refit or new:
+        fit_contact_distances(potential, data, lower=refit)
+        free = None if refit else np.arange(len(potential.elements)) >= known
+        fit_element_energies(potential, data, True, free)
+    return potential, data, statistics
+
+
+def initial_model(
+    config: Config, frames: Frames, device: torch.device
+) -> tuple[Potential, Dataset]:
+    build = _tuned if config.training.init_from else _new
+    potential, data, statistics = build(config, frames, device)
+    _warn_of_unread_inputs(statistics, potential.architecture)
+    return potential, data

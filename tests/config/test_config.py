@@ -1,0 +1,123 @@
+import contextlib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from minidp import Config, InputError
+from minidp.config import load_config
+from tests.helpers import ROOT
+
+BASE = "data: {train: a.xyz}\n"
+TEXT = (
+    BASE + "training:\n  learning_rate: 1e-3  # é\n  steps: 1e6\nmodel:\n  elements: [No, N, Y]\n"
+)
+
+
+def parse(tmp_path, text, *overrides):
+    path = tmp_path / "c.yaml"
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return load_config(path, overrides)
+
+
+def test_numbers_and_elements(tmp_path):
+    config = parse(tmp_path, TEXT)
+    assert (config.training.learning_rate, config.training.steps) == (0.001, 1_000_000)
+    assert config.model.elements == ["No", "N", "Y"]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        TEXT.replace("\n", "\r\n"),
+        TEXT.encode("utf-8-sig"),
+        TEXT.encode("utf-16"),
+        f"---\n{TEXT}\n\nops:",
+    ],
+)
+def test_however_it_was_saved(tmp_path, saved):
+    assert parse(tmp_path, saved) == parse(tmp_path, TEXT)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (BASE + "training: {stpes: 3}", "training: unknown key 'stpes'. Did you mean 'steps'"),
+        (BASE + "Model: {}", "Did you mean 'model'"),
+        (BASE + "training:\n  steps: 3\n  steps: 4", "'steps' is repeated on line 4"),
+        (BASE + "training: {steps: 3, epochs: 2}", "steps and epochs exclude"),
+        (BASE + "training: {steps: 2.5}", "training.steps: .*integer.*2.5"),
+        (BASE + "training: {steps: true}", "training.steps: .*true or false"),
+        (BASE + "training: {learning_rate: nan}", "training.learning_rate: .*finite"),
+        (BASE + "ops: {kernels: fast}", "ops.kernels: .*'auto', 'native' or 'torch'"),
+        (BASE + "model: {elements: [H, Qq]}", "'Qq' is no element"),
+        (BASE + "model: 3", "model: expected keys"),
+        (BASE + "training:\n\tsteps: 3", "line 3.*spaces, not tabs"),
+        (BASE + "output: !!python/object/apply:os.getcwd []", "not valid YAML"),
+        ("", "data.train: this key is required"),
+        ("- 1", "not a config"),
+        ("a: " + "[" * 5000, "20 levels deep"),
+        ("a: &a [1]\nb: [" + "*a," * 200 + "]", "100 aliases"),
+        (
+            "a0: &a0 [1]\n"
+            + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(10)),
+            "200,000 values",
+        ),
+        (BASE + "training:\n  seed:\xa01\n  steps: 2", "no-break spaces"),
+        ("a: &a [*a]", "20 levels deep"),
+        ("data: {train: a, energy_unit: MeV}", "'MeV' is no unit"),
+        ("#" * 2_000_000, "1 MB limit"),
+    ],
+    ids=lambda value: value[-30:],
+)
+def test_mistakes_are_named(tmp_path, text, message):
+    with pytest.raises(InputError, match=f"c.yaml: .*{message}"):
+        parse(tmp_path, text)
+
+
+def test_overrides(tmp_path):
+    config = parse(tmp_path, TEXT, "training.minutes=2", "ops.layout=padded", "data.valid=[b, c]")
+    assert (config.training.minutes, config.training.steps) == (2, None)
+    assert (config.ops.layout, [s.path for s in config.data.valid]) == ("padded", ["b", "c"])
+    for override in ("training.steps", "data.train.x=1", "ops.layuot=flat"):
+        with pytest.raises(InputError):
+            parse(tmp_path, TEXT, override)
+
+
+def test_mappings_and_objects_are_left_unchanged(tmp_path):
+    settings = {"data": {"train": tmp_path}}
+    config = load_config(settings, ["data.valid=b"])
+    assert settings == {"data": {"train": tmp_path}}
+    assert load_config(config) == config == Config(data={"train": tmp_path, "valid": "b"})
+
+
+@given(
+    st.integers(0, len(TEXT)),
+    st.binary(max_size=4) | st.sampled_from([b"&", b"*", b"? ", b"!!int "]),
+)
+def test_damage_gives_a_config_or_an_input_error(tmp_path_factory, place, junk):
+    with contextlib.suppress(InputError):
+        damaged = TEXT.encode()[:place] + junk + TEXT.encode()[place + 1 :]
+        assert isinstance(parse(tmp_path_factory.getbasetemp(), damaged), Config)
+
+
+def test_shipped_configs_are_valid():
+    assert [load_config(path) for path in (ROOT / "configs").glob("*.yaml")]
+
+
+def test_merge_keys(tmp_path):
+    text = "data:\n  train: [&a {path: a, weight: 2, energy_key: E}, {<<: *a, path: b}]\n"
+    first, second = parse(tmp_path, text).data.train
+    assert second == first.model_copy(update={"path": "b"})
+    merges = "".join(f"a{i + 1}: &a{i + 1} {{<<: [*a{i}, *a{i}]}}\n" for i in range(49))
+    with pytest.raises(InputError, match="unknown key 'a0'"):  # and not 2⁴⁹ steps later
+        parse(tmp_path, "a0: &a0 {x: 1}\n" + merges)
+
+
+def test_families_and_presets(tmp_path):
+    assert parse(tmp_path, BASE).model == parse(tmp_path, BASE, "model.family=dpa3").model
+    small = parse(tmp_path, BASE, "model.preset=small", "model.layers=2")
+    assert (small.model.layers, small.model.node_dim) == (2, 32)
+    assert load_config(small) == small
+    with pytest.raises(InputError, match=r"model: 'dpa9' is no family here\. Use dpa3"):
+        parse(tmp_path, BASE, "model.family=dpa9")

@@ -1,0 +1,155 @@
+"""Files that a release wrote must open in every later release.
+
+tests/formats/vN holds files of format version N, with the predictions that they gave then.
+Never regenerate a folder: add a new one, with `python -m tests.formats.test_formats`.
+"""
+
+import contextlib
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import minidp
+from minidp.core.storage import VERSION, read_file, write_file
+from minidp.training.loop import Trainer
+from tests.helpers import CONDITIONED, DEEPMD_STYLE, alloy, collision, random_potential, small_run
+
+FORMATS = Path(__file__).parent
+FOLDERS = sorted(FORMATS.glob("v*"))
+SAMPLE = FORMATS / "v1/default.safetensors"
+
+
+def predictions(potential, atoms):
+    result = potential.predict(atoms)
+    return [result.energy, *result.forces.ravel(), *result.stress]
+
+
+def finish(folder, scratch, **ops):
+    """Resume a stored run, which has only its own settings and the data beside it."""
+    shutil.copy(folder / "checkpoint.safetensors", scratch)
+    overrides = [f"data.train={folder}/train.extxyz", f"output={scratch}"]
+    minidp.train(
+        folder / "config.yaml", overrides + [f"ops.{k}={v}" for k, v in ops.items()], resume=True
+    )
+    return minidp.load(scratch / "last.safetensors")
+
+
+def test_the_current_version_has_samples():
+    assert FORMATS / f"v{VERSION}" in FOLDERS
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+class TestStoredFiles:
+    @pytest.mark.parametrize("name", ["default", "deepmd", "conditioned"])
+    def test_model(self, folder, name, kernels):
+        potential = minidp.load(
+            folder / f"{name}.safetensors", dtype="float64", ops={"kernels": kernels}
+        )
+        expected = json.loads((folder / "predictions.json").read_text())[name]
+        assert_allclose(predictions(potential, collision()), expected, atol=1e-8)
+
+    def test_checkpoint(self, folder, kernels, tmp_path):
+        expected = json.loads((folder / "predictions.json").read_text())["checkpoint"]
+        assert_allclose(
+            predictions(finish(folder, tmp_path, kernels=kernels), alloy(1)), expected, atol=1e-7
+        )
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda tensors, header: header.update(format_version="99"), "version 99.*Upgrade"),
+        (lambda tensors, header: header.update(format="minidp-checkpoint"), "not a minidp model"),
+        (lambda tensors, header: header.pop("model"), "required"),
+        (lambda tensors, header: tensors.pop("angle_embedding"), "'angle_embedding' is missing"),
+        (lambda tensors, header: tensors["element_energies"].fill_(float("nan")), "not finite"),
+    ],
+)
+def test_other_files_are_refused(tmp_path, change, message):
+    with safetensors.safe_open(SAMPLE, "pt") as file:
+        tensors, header = safetensors.torch.load(SAMPLE.read_bytes()), file.metadata()
+    change(tensors, header)
+    safetensors.torch.save_file(tensors, tmp_path / "m.safetensors", header)
+    with pytest.raises(minidp.InputError, match=f"m.safetensors: .*{message}"):
+        minidp.load(tmp_path / "m.safetensors")
+
+
+@settings(max_examples=300)
+@given(
+    st.floats(0, 1, exclude_max=True), st.integers(0, 7), st.sampled_from(["bit", "page", "cut"])
+)
+def test_any_damage_is_noticed(tmp_path_factory, share, bit, kind):
+    sound = (FORMATS / f"v{VERSION}/default.safetensors").read_bytes()
+    content, place = bytearray(sound), int(share * len(sound))
+    if kind == "bit":
+        content[place] ^= 1 << bit
+    else:
+        content[place : place + 4096] = bytes(len(content[place : place + 4096]))
+        content = content[:place] if kind == "cut" else content
+    assume(content != sound)
+    (path := tmp_path_factory.getbasetemp() / "m.safetensors").write_bytes(content)
+    with pytest.raises(minidp.InputError, match=r"damaged.*last\.safetensors"):
+        minidp.load(path)
+
+
+def test_no_default_fills_a_file_in(tmp_path):
+    stored = read_file(FORMATS / f"v{VERSION}/default.safetensors", "model")
+    del stored.header["model"]["activation"]
+    write_file(tmp_path / "m", "model", stored.tensors, stored.header)
+    with pytest.raises(minidp.InputError, match="the setting 'activation' is missing"):
+        minidp.load(tmp_path / "m")
+
+
+def test_format_1_has_its_untrained_elements_found(tmp_path):
+    tensors = safetensors.torch.load(SAMPLE.read_bytes())
+    tensors["element_energies"][1] = 0
+    with safetensors.safe_open(SAMPLE, "pt") as file:
+        safetensors.torch.save_file(tensors, tmp_path / "m", file.metadata())
+    assert minidp.load(tmp_path / "m").trained_elements == ["H", "O", "Cu"]
+
+
+def write_samples():
+    import tempfile
+    from unittest.mock import patch
+
+    import yaml
+
+    folder = FORMATS / f"v{VERSION}"
+    folder.mkdir(parents=True)
+    expected = {}
+    for name, style in [
+        ("default", {}),
+        ("deepmd", DEEPMD_STYLE | {"max_edges": 14}),
+        ("conditioned", CONDITIONED),
+    ]:
+        random_potential(precision="float32", node_dim=5, fitting_dims=[5, 10], **style).save(
+            folder / f"{name}.safetensors"
+        )
+        potential = minidp.load(folder / f"{name}.safetensors", dtype="float64")
+        expected[name] = predictions(potential, collision())
+
+    step = Trainer.step
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        config = small_run(Path())
+        config["model"] |= {"layers": 2, "node_dim": 5, "fitting_dims": [5]}
+        expected["checkpoint"] = predictions(minidp.train(config), alloy(1))
+        halfway = patch.object(
+            Trainer, "step", lambda self: step(self) if self.position.step < 3 else 1 / 0
+        )
+        with halfway, contextlib.suppress(ZeroDivisionError):
+            shutil.rmtree("run")
+            minidp.train(config)
+        for name in ("train.extxyz", "run/checkpoint.safetensors"):
+            shutil.copy(name, folder)
+        (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    (folder / "predictions.json").write_text(json.dumps(expected) + "\n")
+
+
+if __name__ == "__main__":
+    write_samples()

@@ -1,0 +1,216 @@
+"""The native kernels against their PyTorch twin. `make sanitize` runs these under ASan."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from ase import Atoms
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import minidp
+from minidp.models.dpa3.angles import close_counts
+from minidp.native import instruction_sets
+from minidp.native.kernels import Inputs
+from tests.helpers import (
+    CONDITIONED,
+    DEEPMD_STYLE,
+    assert_same,
+    collision,
+    crystal,
+    graph_of,
+    loss_gradients,
+    methanol,
+    needs_native,
+    random_potential,
+)
+
+NATIVE, TORCH = {"kernels": "native"}, {"kernels": "torch", "aggregate": "index_add"}
+MIXED = [crystal(), Atoms("H"), methanol(), Atoms("HO", [(0, 0, 0), (3.5, 0, 0)]), collision()]
+MODELS = {
+    "odd widths": {},
+    "deepmd": DEEPMD_STYLE,
+    "deepmd defaults": {"radial_basis": "inverse", "smooth_edge_update": False, "max_edges": 12},
+    "tanh": {"activation": "tanh", "fitting_activation": "silut", "max_angle_edges": 4},
+    "conditioned": CONDITIONED,
+    "gates where widths allow": {"fitting_gates": True, "fitting_dims": [11, 5, 10, 10]},
+    "one layer": {"layers": 1, "fitting_dims": []},
+    "two layers": {"layers": 2, "fitting_dims": [3]},
+    "wide": {"node_dim": 83, "edge_dim": 67, "angle_dim": 35, "angle_edge_dim": 33, "layers": 4},
+    "whole vectors": {"node_dim": 32, "edge_dim": 16, "angle_dim": 16, "angle_size": 17},
+}
+
+
+def assert_twins(structures, labels=("forces",), **model):
+    native, twin = random_potential(NATIVE, **model), random_potential(TORCH, **model)
+    tolerance = 1e-10 if native.architecture.precision == "float64" else 1e-4
+    # Whatever the kernels read without having written it first is now NaN.
+    loss_gradients(native, structures)
+    native.kernels._workspace[:], native.kernels._packed = 0xFF, None
+
+    ours, theirs = (
+        vars(p.evaluate(graph_of(p, structures), atom_stress=True)) for p in (native, twin)
+    )
+    ours |= loss_gradients(native, structures, labels)
+    theirs |= loss_gradients(twin, structures, labels)
+    theirs.pop("descriptors")
+    for name, expected in theirs.items():
+        limit = tolerance * max(float(expected.abs().max()), 1e-2)
+        torch.testing.assert_close(
+            ours[name], expected, atol=limit, rtol=0, msg=f"{name}: {{}}".format
+        )
+    return theirs
+
+
+@pytest.fixture(params=instruction_sets())
+def instruction_set(request, monkeypatch):
+    monkeypatch.setenv("MINIDP_INSTRUCTION_SET", request.param)
+    assert request.param in random_potential(NATIVE).ops.describe()
+
+
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+class TestEachInstructionSet:
+    @pytest.mark.parametrize("model", MODELS)
+    def test_values_forces_and_force_loss_gradients(self, precision, model):
+        expected = assert_twins(MIXED, precision=precision, **MODELS[model])
+        assert expected["layers.0.node_message.weight"].abs().max() > 1e-3
+
+    def test_energy_and_stress_loss_gradients(self, precision):
+        assert_twins(MIXED, ("energy", "strain_gradient"), precision=precision)
+
+    def test_no_edges(self, precision):
+        assert_twins([Atoms("H"), Atoms("O")], ("energy", "forces"), precision=precision)
+
+    def test_large_arguments_saturate_the_activation(self, precision):
+        for name in ("silu", "tanh", "silut:3"):
+            pair = [
+                random_potential(ops, precision=precision, fitting_activation=name)
+                for ops in (NATIVE, TORCH)
+            ]
+            for potential in pair:
+                potential.network.fitting.hidden[0].linear.bias.data[:4] = torch.tensor(
+                    [-3e3, -90, 90, 3e3]
+                )
+            ours, theirs = (potential.predict(crystal()).energy for potential in pair)
+            assert ours == pytest.approx(theirs, rel=1e-5)
+
+
+@needs_native
+@settings(max_examples=15)
+@given(st.integers(1, 5), *[st.integers(4, 40)] * 3, st.integers(1, 4))
+def test_any_widths(layers, node_dim, edge_dim, angle_dim, axis_dim):
+    sizes = {"node_dim": node_dim, "edge_dim": edge_dim, "angle_dim": angle_dim}
+    assert_twins(MIXED[:3], layers=layers, axis_dim=axis_dim, **sizes)
+
+
+@needs_native
+@pytest.mark.parametrize("count", [1, 3, 7])
+def test_any_thread_count_and_exact_repeats(threads, count):
+    threads(count)
+    assert_twins(MIXED)
+    assert_twins(MIXED[3:4])  # fewer atoms than threads
+    potential = random_potential(NATIVE, precision="float32")
+    assert_same(potential.predict(crystal() * 2), potential.predict(crystal() * 2), 0)
+    first, second = (loss_gradients(potential, MIXED) for _ in range(2))
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+
+
+@needs_native
+@pytest.mark.parametrize("layers", [3, 6, 8, 12])
+def test_keeping_or_rebuilding_changes_no_bit(monkeypatch, layers):
+    def run():
+        potential = random_potential(NATIVE, layers=layers, precision="float32", residual_init=0.1)
+        forces = potential.evaluate(graph_of(potential, MIXED)).forces
+        return forces, loss_gradients(potential, MIXED), potential.kernels._workspace.size
+
+    model = random_potential()
+    angles = (close_counts(graph_of(model, MIXED), model.architecture) ** 2).sum()
+    angle_bytes = int(4 * angles * model.architecture.angle_dim * layers)
+    kept = run()
+    monkeypatch.setattr("minidp.native.kernels.SPARE_BYTES", angle_bytes)  # for the angles alone
+    stored = run()
+    torch.testing.assert_close(kept[:2], stored[:2], atol=0, rtol=0)
+    assert stored[2] < kept[2]
+    monkeypatch.setattr("minidp.native.kernels.SPARE_BYTES", 0)
+    rebuilt = run()
+    torch.testing.assert_close(rebuilt[:2], stored[:2], atol=0, rtol=0)
+    assert rebuilt[2] < stored[2] or layers == 3
+
+
+@needs_native
+def test_other_calls_between_forward_and_backward():
+    potential = random_potential(NATIVE)
+    weights = list(potential.network.parameters())
+    losses = [
+        potential.evaluate(graph_of(potential, MIXED), True).forces.square().sum() for _ in "ab"
+    ]
+    expected = torch.autograd.grad(losses[1], weights)
+    potential.predict(crystal() * 3)
+    torch.testing.assert_close(torch.autograd.grad(losses[0], weights), expected, atol=0, rtol=0)
+
+
+@needs_native
+def test_non_contiguous_tensors():
+    potential = random_potential(NATIVE)
+    graph = graph_of(potential, MIXED)
+    expected = potential.evaluate(graph).forces
+    strided = {
+        name: torch.stack([t, t], -1)[..., 0] for name, t in vars(graph).items() if t is not None
+    }
+    for weight in potential.network.parameters():
+        weight.data = torch.stack([weight.data] * 2, -1)[..., 0]
+    assert torch.equal(potential.evaluate(replace(graph, **strided)).forces, expected)
+
+
+def changed(tensor, index, value):
+    return tensor.index_fill(0, torch.tensor([index % len(tensor)]), value)
+
+
+@needs_native
+@pytest.mark.parametrize(
+    ("field", "damage"),
+    [
+        ("neighbors", lambda t: changed(t, 3, 10**9)),
+        ("neighbors", lambda t: changed(t, -1, -1)),
+        ("neighbors", lambda t: t.int()),
+        ("edge_offsets", lambda t: changed(t, 2, 10**9)),
+        ("edge_offsets", lambda t: changed(t, 2, -5)),
+        ("edge_offsets", lambda t: changed(t, -1, 10**6)),
+        ("edge_offsets", lambda t: t[:-1]),
+        ("vectors", lambda t: t[1:]),
+        ("vectors", lambda t: t[:, :2]),
+        ("vectors", lambda t: t.float()),
+    ],
+)
+def test_a_bad_graph_is_refused_before_it_is_read(field, damage):
+    potential = random_potential(NATIVE)
+    graph = graph_of(potential, MIXED)
+    nodes = torch.zeros(graph.atom_count, 11, dtype=torch.float64)
+    bad = replace(graph, **{field: damage(getattr(graph, field))})
+    with pytest.raises(ValueError, match="kernels"):
+        potential.kernels.differentiable(
+            Inputs(bad, None), nodes, potential.network.native_weights()
+        )
+
+
+@needs_native
+def test_bad_weights_are_refused_before_they_are_read():
+    potential = random_potential(NATIVE)
+    inputs, weights = Inputs(graph_of(potential, MIXED), None), potential.network.native_weights()
+    nodes = torch.zeros(inputs.graph.atom_count, 11, dtype=torch.float64)
+    for index, weight in enumerate(weights):
+        for instead in ([weight[1:]], [torch.cat([weight] * 2)], []):
+            bad = [*weights[:index], *instead, *weights[index + 1 :]]
+            with pytest.raises(ValueError, match="weight"):
+                potential.kernels.differentiable(inputs, nodes, bad)
+    with pytest.raises(ValueError, match="nodes have the wrong shape"):
+        potential.kernels.differentiable(inputs, nodes[:, 1:], weights)
+
+
+def test_without_the_kernels(monkeypatch):
+    monkeypatch.setattr("minidp.ops.dispatch.instruction_sets", list)
+    with pytest.warns(RuntimeWarning, match="PyTorch path.*compiler"):
+        assert "kernels=torch" in random_potential().ops.describe()
+    with pytest.raises(minidp.InputError, match=r"ops.kernels is native.*compiler"):
+        random_potential(NATIVE)

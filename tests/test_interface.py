@@ -1,0 +1,75 @@
+"""What a release offered keeps working.
+
+interface.json lists it. Add to the list with `python -m tests.test_interface`; never take from it.
+"""
+
+import inspect
+import json
+import typing
+from pathlib import Path
+
+import pytest
+
+import minidp
+from minidp.cli.arguments import parsers
+from minidp.config import Source, load_config
+from tests.helpers import crystal, random_potential
+
+LIST = Path(__file__).with_name("interface.json")
+MEMBERS = ["Potential.predict", "Potential.save", "Lammps.commands"]
+SECTIONS = ["data", "model", "ops", "training"]
+
+
+def arguments(name):
+    found = minidp
+    for part in name.split("."):
+        found = getattr(found, part)
+    if name in ("Config", "InputError", "Potential"):  # users get these; they do not build them
+        return
+    for place, p in enumerate(inspect.signature(found).parameters.values()):
+        where = place if p.kind == p.POSITIONAL_OR_KEYWORD else p.kind.name.lower()
+        default = "" if p.default is p.empty else f" = {p.default!r}"
+        yield f"{name}: {p.name} ({where}){default}"
+
+
+def config_keys(name, section):
+    for key, field in section.model_fields.items():
+        yield f"{name}.{key}"
+        if typing.get_origin(field.annotation) is typing.Literal:
+            yield from (f"{name}.{key}: {value}" for value in typing.get_args(field.annotation))
+
+
+def surface():
+    names = [*minidp.__all__, *(f"ops.{name}" for name in minidp.ops.__all__), *MEMBERS]
+    lines = [*names, *(line for name in names for line in arguments(name))]
+    for command, parser in parsers()[1].items():
+        for action in parser._actions:
+            for flag in action.option_strings or [action.metavar]:
+                lines.append(f"minidp {command} {flag} ({action.nargs}) = {action.default}")
+    config = load_config({"data": {"train": "a"}})
+    lines += [*config_keys("config", type(config)), *config_keys("source", Source)]
+    for name in SECTIONS:
+        lines += config_keys(name, type(getattr(config, name)))
+    return lines
+
+
+def test_every_released_name_flag_and_key_is_there():
+    assert set(json.loads(LIST.read_text())) - set(surface()) == set()
+
+
+def test_the_attributes_in_the_docs_and_examples():
+    potential = random_potential()
+    assert (potential.elements, potential.cutoff) == (["H", "C", "O", "Cu"], 4.0)
+    result = potential.predict(crystal(), descriptors=True)
+    shapes = {"forces": (4, 3), "stress": (6,), "energies": (4,), "stresses": (4, 6)}
+    for name, shape in (shapes | {"descriptors": (4, 11)}).items():
+        assert getattr(result, name).shape == shape
+    calculator = minidp.Calculator([potential, potential])
+    for name in ("force_deviation", "force_deviations", "energy_deviation"):
+        assert calculator.get_property(name, crystal()) == pytest.approx(0)
+    assert issubclass(minidp.InputError, ValueError)
+
+
+if __name__ == "__main__":
+    known = json.loads(LIST.read_text()) if LIST.exists() else []
+    LIST.write_text(json.dumps(sorted({*known, *surface()}), indent=0) + "\n")

@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+import torch
+from ase import Atoms
+from ase.io import write
+
+import minidp
+from minidp import InputError
+from tests.helpers import (
+    alloy,
+    assert_same,
+    collision,
+    labelled,
+    random_potential,
+    small_run,
+    with_energy,
+)
+
+
+@pytest.fixture
+def parent(tmp_path):
+    random_potential(elements=["H", "O", "Ni", "Cu"]).save(tmp_path / "parent.safetensors")
+    return minidp.load(tmp_path / "parent.safetensors")
+
+
+def oxide(seed):
+    atoms = alloy(seed)
+    atoms.symbols[atoms.symbols == "Ni"] = "O"
+    return atoms
+
+
+def test_a_shift_is_absorbed_before_the_first_step_and_only_once(tmp_path, parent):
+    frames = [
+        with_energy(a, parent.predict(a).energy + 100 * a.symbols.count("O"))
+        for a in map(oxide, range(6))
+    ]
+    child = minidp.train(small_run(tmp_path, frames, steps=0, init_from=parent.source))
+    again = small_run(tmp_path, frames, steps=0, init_from=child.source) | {
+        "output": tmp_path / "again"
+    }
+    for model in (child, minidp.train(again)):
+        shifts = model.element_energies - parent.element_energies
+        assert shifts.tolist() == pytest.approx([0, 100, 0, 0], abs=1e-5)
+
+
+def test_no_step_and_no_refit_give_the_parent(tmp_path, parent):
+    frames = [labelled(Atoms("Cu2", [(0, 0, 0), (0.7, 0, 0)])), labelled(alloy(1))]
+    config = small_run(tmp_path, frames, steps=0, refit=False, init_from=parent.source)
+    del config["model"]
+    assert_same(minidp.train(config).predict(collision()), parent.predict(collision()), 0)
+
+
+def test_the_architecture_comes_from_the_file(tmp_path, parent):
+    with pytest.raises(InputError, match=r"model.layers is 5, but .* has 3"):
+        minidp.train(small_run(tmp_path, init_from=parent.source), ["model.layers=5"])
+
+
+@pytest.mark.filterwarnings("ignore:.*never trained on Au")
+def test_a_new_element_leaves_the_known_ones_as_they_were(tmp_path, parent):
+    frames = [alloy(seed) for seed in range(6)]
+    for atoms in frames:
+        atoms.symbols[3] = "Au"
+    config = small_run(
+        tmp_path, [labelled(a, shift=-500) for a in frames], init_from=parent.source, refit=False
+    )
+    child = minidp.train(config, ["training.steps=0"])
+    assert child.elements == [*parent.elements, "Au"]
+    assert_same(child.predict(collision()), parent.predict(collision()), 0)
+    assert minidp.test(child, tmp_path / "train.extxyz")["energy_mae"] < 3
+    row = minidp.train(config, overwrite=True).network.type_embedding.table[-1]
+    assert (row != child.network.type_embedding.table[-1]).all()
+
+
+def test_frozen_parts_stay(tmp_path, parent):
+    config = small_run(tmp_path, init_from=parent.source, freeze=["type_embedding", "layers.0"])
+    before, after = (dict(p.network.named_parameters()) for p in (parent, minidp.train(config)))
+    same = {name for name in before if torch.equal(before[name], after[name])}
+    assert same == {name for name in before if name.startswith(("type_embedding.", "layers.0."))}
+    with pytest.raises(InputError, match=r"no part 'layers.7'. Choose from .*layers.2"):
+        minidp.train(config, ["training.freeze=[layers.7]"], overwrite=True)
+
+
+def test_fine_tuning_beats_training_from_scratch_on_20_frames(tmp_path):
+    def stiffer(seed):
+        """Another level of theory."""
+        atoms = labelled(alloy(seed))
+        atoms.calc.results = {key: 1.2 * np.array(x) for key, x in atoms.calc.results.items()}
+        return atoms
+
+    many = small_run(
+        tmp_path, [labelled(alloy(seed)) for seed in range(100)], steps=400, validations=1
+    )
+    parent = minidp.train(many | {"output": tmp_path / "parent"})
+    write(tmp_path / "test.xyz", [stiffer(seed) for seed in range(300, 320)])
+    few = small_run(tmp_path, [stiffer(seed) for seed in range(200, 220)], steps=100, validations=1)
+    scratch, tuned = (
+        minidp.test(minidp.train(few, overrides, overwrite=True), tmp_path / "test.xyz")
+        for overrides in ([], [f"training.init_from={parent.source}"])
+    )
+    assert tuned["forces_rmse"] < 0.7 * scratch["forces_rmse"]
