@@ -3,7 +3,7 @@
 cmake_minimum_required(VERSION 3.20)
 project(minidp LANGUAGES NONE)
 
-set(FAMILIES dpa3)
+set(FAMILIES dpa3 equivariant)
 
 include(CheckLanguage)
 check_language(CXX)
@@ -41,17 +41,21 @@ set(flags_avx512 -mavx512f -mavx512dq -mavx512vl -mfma)
 set(type_float32 float)
 set(type_float64 double)
 
-foreach(family ${FAMILIES})
+foreach(part ${FAMILIES} muon)
+    file(GLOB part_sources ${part}/*.cpp)
     foreach(set ${instruction_sets})
         foreach(precision float32 float64)
-            set(name ${family}_${set}_${precision})
-            add_library(${name} MODULE ${family}/force_pass.cpp ${family}/training_pass.cpp)
+            set(name ${part}_${set}_${precision})
+            add_library(${name} MODULE ${part_sources})
             target_compile_definitions(${name} PRIVATE MINIDP_REAL=${type_${precision}})
             target_compile_options(${name} PRIVATE ${flags_${set}})
             install(TARGETS ${name} DESTINATION minidp/native)
         endforeach()
     endforeach()
 endforeach()
+
+add_library(graph MODULE graph/edges.cpp)
+install(TARGETS graph DESTINATION minidp/native)
 
 # minidp/native/library.py computes the same digest.
 file(GLOB sources CONFIGURE_DEPENDS */*.h */*.cpp CMakeLists.txt)

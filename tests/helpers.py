@@ -56,7 +56,7 @@ DEEPMD_STYLE = {"radial_basis": "distance", "angle_basis": "cosine", "direction"
 DEEPMD_STYLE |= {"switch": "exponential", "switch_start": 3.5, "angle_switch_start": 2.6}
 DEEPMD_STYLE |= {"activation": "silut:0.5", "fitting_gates": True, "repulsion": False}
 DEEPMD_STYLE |= {"pair_embedding": False}
-CONDITIONED = {"charge_spin": True, "default_charge_spin": (0, 1), "head_dim": 3}
+CONDITIONED = {"charge_spin": True, "default_charge_spin": (0, 1)}
 CONDITIONED |= {"frame_parameters": 2, "default_frame_parameters": [0.3, -1.2]}
 # For each family: a small config, and what an architecture needs beside it.
 FAMILIES = {
@@ -65,9 +65,14 @@ FAMILIES = {
         {"switch_start": 2.0, "angle_switch_start": 1.5, "angle_norm": 5}
         | {"angle_node_dim": 4, "angle_edge_dim": 3},
     ),
+    "equivariant": (
+        {"family": "equivariant", "layers": 2, "node_dim": 11, "fitting_dims": [11, 22]}
+        | {"node_degree": 1, "radial_size": 6, "cutoff": 4.0, "precision": "float64"},
+        {},
+    ),
 }
 # The contract suite runs on each of these, with each kind of kernel.
-STYLES = {"dpa3": {}, "deepmd": DEEPMD_STYLE}
+STYLES = {"dpa3": {}, "deepmd": DEEPMD_STYLE, "equivariant": {"family": "equivariant"}}
 
 
 def random_potential(ops=None, seed=0, family="dpa3", **changes):

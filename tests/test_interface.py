@@ -13,6 +13,7 @@ import pytest
 import minidp
 from minidp.cli.arguments import parsers
 from minidp.config import Source, load_config
+from minidp.config.model import FAMILIES, family_of
 from tests.helpers import crystal, random_potential
 
 LIST = Path(__file__).with_name("interface.json")
@@ -50,6 +51,8 @@ def surface():
     lines += [*config_keys("config", type(config)), *config_keys("source", Source)]
     for name in SECTIONS:
         lines += config_keys(name, type(getattr(config, name)))
+    for family in FAMILIES:
+        lines += config_keys(f"model ({family})", family_of(family).config)
     return lines
 
 

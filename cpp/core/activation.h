@@ -75,9 +75,8 @@ INLINE Activated silu(Lanes z, Lanes sigmoid) {
 }
 
 // For a tile that reaches the tanh. As tanh(x) = 2 sigmoid(2x) − 1, one sigmoid serves both parts.
-template <int n> __attribute__((noinline)) void with_tail(const ActivationSpec& spec,
-                                                          const Lanes (&z)[n],
-                                                          Activated (&out)[n]) {
+template <int n>
+NOINLINE void with_tail(const ActivationSpec& spec, const Lanes (&z)[n], Activated (&out)[n]) {
     constexpr Real one = 1, two = 2;
     const Real threshold = spec.threshold, slope = spec.slope, shift = spec.shift;
     Lanes s[n];

@@ -26,10 +26,11 @@ struct Call {
     Index weight_count;
     const Array* weights;  // Real, in the order that the family reads them
 
-    Array edge_offsets, neighbors;  // Index: the Python Graph's
-    Array vectors;                  // double (edges, 3)
-    Array nodes;                    // Real (atoms, node_dim): the first features
-    Array conditions;               // Real (atoms, condition_dim)
+    Array types, edge_offsets, neighbors;  // Index: the Python Graph's
+    Array vectors;                         // double (edges, 3)
+    Array nodes;  // Real (atoms, node_dim): the first features, the same for all atoms of one type
+                  // in a frame
+    Array conditions;  // Real (atoms, condition_dim)
 
     // The force pass writes the atom energies and their sum's gradient by the edge vectors.
     // The training pass reads the loss's gradients by those two from the same places.

@@ -135,6 +135,12 @@ struct Packed {
 
     Index panel_width(Index column) const { return std::min(panel, width - column); }
 
+    // Where the first row has this column, and the step to the next row's.
+    std::pair<const Real*, Index> column(Index c) const {
+        const Index start = c / panel * panel;
+        return {data + start * rows + c - start, panel_width(start)};
+    }
+
     void pack(const Real* source, Index columns, Index row_step, Index column_step) const {
         Real* out = data;
         for (Index start = 0; start < width; start += panel) {

@@ -15,6 +15,7 @@
 #include "interface.h"
 
 #define INLINE inline __attribute__((always_inline))
+#define NOINLINE __attribute__((noinline))      // for a hot loop that needs every register
 #define INLINED __attribute__((always_inline))  // for a lambda
 
 namespace {
@@ -57,6 +58,14 @@ BINARY operator-(Dual<A> a, B b) { return Dual{a.value - b, a.tangent}; }
 BINARY operator-(A a, Dual<B> b) { return Dual{a - b.value, -b.tangent}; }
 BINARY operator*(Dual<A> a, B b) { return Dual{a.value * b, a.tangent * b}; }
 #undef BINARY
+
+// sum += a b, in fused multiply-adds alone.
+template <class S, class A, class B> INLINE void add_product(S& sum, A a, B b) { sum += a * b; }
+template <class S, class A, class B> INLINE void add_product(Dual<S>& sum, Dual<A> a, Dual<B> b) {
+    sum.value += a.value * b.value;
+    sum.tangent += a.tangent * b.value;
+    sum.tangent += a.value * b.tangent;
+}
 
 using std::cos, std::exp, std::sin, std::sqrt;
 using Wide = Dual<double>;

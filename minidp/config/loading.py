@@ -147,7 +147,8 @@ def apply_overrides(settings: dict[str, Any], overrides: Iterable[str]) -> dict[
             if not isinstance(section, dict):
                 raise InputError(f"{override}: '{parent}' has no keys under it. Set it whole.")
         # YAML refuses a file name that is not UTF-8.
-        value = text if re.search("[\udc80-\udcff]", text) else _parse(text, override)
+        raw = re.fullmatch("[^[{]*[\udc80-\udcff].*", text)
+        value = text if raw else _parse(text, override)
         _check_size(value, path)
         # training.steps=100 replaces the file's training.minutes, and so on.
         for group in ALTERNATIVES:

@@ -15,7 +15,10 @@ from minidp.config.section import Section
 from minidp.core.structure import Reach
 
 # The registry: each family's module that defines `FAMILY`. It is imported on first use.
-FAMILIES = {"dpa3": "minidp.models.dpa3.config"}
+FAMILIES = {
+    "dpa3": "minidp.models.dpa3.config",
+    "equivariant": "minidp.models.equivariant.config",
+}
 DEFAULT_FAMILY = "dpa3"
 
 
@@ -90,6 +93,9 @@ class ModelConfig(SharedKeys):
     """What is computed. A key left at null follows from the training data."""
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    # Factors on two defaults: the weight decay, and the energy's weight on nearly relaxed frames.
+    decay_scale: ClassVar[float] = 1.0
+    relaxed_energy_scale: ClassVar[float] = 1.0
 
     preset: Literal["small", "medium", "large"] = "medium"
     """Sets the depth and the widths; other keys override it."""

@@ -38,9 +38,9 @@ def write_atomically(path: PathLike, content: bytes) -> None:
         file.write(content)
 
 
-def remove_partial_files(folder: Path) -> None:
-    """Those that a killed process left. Nothing else may be writing to `folder`."""
-    for partial in folder.glob(".*.[0-9]*.partial"):
+def remove_partial_files(path: Path) -> None:
+    """Those that killed processes left of `path`. Nothing else may be writing it."""
+    for partial in path.parent.glob(f".{path.name}.*.partial"):
         partial.unlink()
 
 

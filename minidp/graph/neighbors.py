@@ -1,5 +1,7 @@
 """Neighbour search, and the checks that keep a broken geometry from reaching the network."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -113,7 +115,7 @@ def _search_box(structure: Structure, cutoff: float) -> tuple[np.ndarray, np.nda
 
 
 def _check_density(
-    structure: Structure, positions: np.ndarray, box: np.ndarray, cutoff: float
+    structure: Structure, positions: np.ndarray, box: np.ndarray, cutoff: float, both_ways: bool
 ) -> None:
     """Count atoms in bins about a cutoff wide, which is far cheaper than a hopeless search."""
     inverse = np.linalg.inv(box)
@@ -126,7 +128,8 @@ def _check_density(
     if crowds.max() * images > MAX_NEIGHBORS:
         raise structure.broken(_crowded(cutoff))
     edges = 4 / 3 * np.pi * images * np.square(crowds).sum()
-    require_memory(edges * _BYTES_PER_EDGE, f"{structure.name}: the neighbour search")
+    pairs = edges if both_ways else edges / 2
+    require_memory(pairs * _BYTES_PER_EDGE, f"{structure.name}: the neighbour search")
 
 
 def _crowded(cutoff: float) -> str:
@@ -149,22 +152,28 @@ def _check_distances(structure: Structure, pairs: np.ndarray, lengths: np.ndarra
         raise structure.broken(f"most atoms have a neighbour within {MIN_SPACING} Å. {_UNITS}")
 
 
+@contextmanager
+def found_pairs(
+    structure: Structure, cutoff: float, both_ways: bool, threads: int = 1
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Unsorted pairs of atoms, their vectors and their lengths: views that end with the block."""
+    _check_finite(structure)
+    positions, box, periodic = _search_box(structure, cutoff)
+    _check_density(structure, positions, box, cutoff, both_ways)
+    search = NeighborList(cutoff=cutoff, full_list=both_ways, n_threads=threads)
+    pairs, vectors, lengths = search.compute(positions, box, periodic, "PDd", copy=False)
+    yield pairs.view(np.int64), vectors, lengths
+
+
 def find_neighbors(structure: Structure, reach: Reach) -> Neighbors:
     """Every neighbour within the cutoff, periodic images included."""
-    _check_finite(structure)
-    positions, box, periodic = _search_box(structure, reach.cutoff)
-    _check_density(structure, positions, box, reach.cutoff)
-    search = NeighborList(cutoff=reach.cutoff, full_list=True, n_threads=1)
-    # The arrays are views into `search`; `take` below makes the only copy.
-    pairs, vectors, lengths = search.compute(positions, box, periodic, "PDd", copy=False)
-    pairs = pairs.view(np.int64)
-    _check_distances(structure, pairs, lengths)
-
-    owners = pairs[:, 0]
-    counts = np.bincount(owners, minlength=len(structure))
-    if counts.max() > MAX_NEIGHBORS:
-        raise structure.broken(_crowded(reach.cutoff))
-    # One integer key, the owner above 35 bits of length, sorts much faster than two keys.
-    order = np.argsort(owners << 35 | (lengths * (2**34 / reach.cutoff)).astype(np.int64))
-    found = Neighbors(counts, pairs[:, 1].take(order), vectors.take(order, axis=0))
+    with found_pairs(structure, reach.cutoff, both_ways=True) as (pairs, vectors, lengths):
+        _check_distances(structure, pairs, lengths)
+        owners = pairs[:, 0]
+        counts = np.bincount(owners, minlength=len(structure))
+        if counts.max() > MAX_NEIGHBORS:
+            raise structure.broken(_crowded(reach.cutoff))
+        # One integer key, the owner above 35 bits of length, sorts much faster than two keys.
+        order = np.argsort(owners << 35 | (lengths * (2**34 / reach.cutoff)).astype(np.int64))
+        found = Neighbors(counts, pairs[:, 1].take(order), vectors.take(order, axis=0))
     return found.within(reach) if reach.max_edges and counts.max() > reach.max_edges else found

@@ -9,6 +9,7 @@ from ase import Atoms
 from ase.calculators import calculator
 
 from minidp.core.structure import Structure, frame_inputs
+from minidp.native.edges import NeighborSearch
 from minidp.potential import Model, as_potential
 from minidp.potential.ensemble import Ensemble, force_deviations, mean
 
@@ -60,6 +61,7 @@ class Calculator(calculator.Calculator):
         members = [as_potential(each, dtype, ops, device) for each in models]
         self._ensemble = None if len(members) == 1 else Ensemble(members)
         self.potential = members[0]
+        self._search = NeighborSearch(self.potential.reach)
         if self._ensemble:
             self.implemented_properties = self.implemented_properties + _DEVIATIONS
         self._inputs: dict[str, bytes] = {}
@@ -99,7 +101,8 @@ class Calculator(calculator.Calculator):
             values = float(deviations.max()), deviations, spread
             self.results = _Results(dict(zip(_DEVIATIONS, values, strict=True)))
         else:
-            (result,) = self.potential.predict_batch([structure], atom_stress)
+            neighbors = [self._search.find(structure)]
+            (result,) = self.potential.predict_batch([structure], atom_stress, neighbors=neighbors)
         # ASE raises PropertyNotImplementedError for what is left out, such as a molecule's stress.
         self.results |= {key: value for key, value in vars(result).items() if value is not None}
         self.results["free_energy"] = result.energy

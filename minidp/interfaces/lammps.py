@@ -19,6 +19,7 @@ from minidp.core.errors import InputError
 from minidp.core.files import PathLike
 from minidp.core.structure import Structure, frame_inputs
 from minidp.core.text import read_text
+from minidp.native.edges import NeighborSearch
 from minidp.potential import Model, as_potential
 
 FIX = "fix minidp all external pf/callback 1 1"
@@ -51,6 +52,7 @@ class Lammps:
                 f"{', '.join(self._potential.elements)}. Name one of these for each atom type."
             )
         self._numbers = np.array([0, *(atomic_numbers[symbol] for symbol in elements)])
+        self._search = NeighborSearch(self._potential.reach)
         self._error: BaseException | None = None
         threads = torch.get_num_threads()
         try:
@@ -125,7 +127,9 @@ class Lammps:
         numbers = self._numbers[lammps.numpy.extract_atom("type")[: len(x)]]
         name = f"LAMMPS, step {step}"
         structure = Structure(numbers, x, cell, np.array(periodic, bool), name, inputs=self._inputs)
-        (result,) = self._potential.predict_batch([structure])
+        (result,) = self._potential.predict_batch(
+            [structure], neighbors=[self._search.find(structure)]
+        )
         forces[:] = result.forces
         lammps.fix_external_set_energy_global(fix, result.energy)
         if result.stress is not None:

@@ -54,7 +54,7 @@ class Network(nn.Module, ABC, Generic[A]):
 
     @abstractmethod
     def hidden_matrices(self) -> list[Tensor]:
-        """The body's weights that Muon updates."""
+        """The weights that Muon updates: matrices, or stacks of them."""
 
     @abstractmethod
     def kernel_settings(self) -> ctypes.Structure:
@@ -77,9 +77,9 @@ class Network(nn.Module, ABC, Generic[A]):
         """
         generator, tables = torch.Generator().manual_seed(seed), set(self.type_embedding.tables())
         for name, weight in self.named_parameters():
-            if weight.dim() == 2:
-                fan = 1 if weight in tables else weight.shape[0]
-                fan = fan if style == "fan_in" else sum(weight.shape)
+            if weight.dim() >= 2:
+                fan = 1 if weight in tables else weight.shape[-2]
+                fan = fan if style == "fan_in" else sum(weight.shape[-2:])
             elif style == "fan_sum" and name.endswith("bias"):
                 fan = 1
             else:

@@ -1,6 +1,7 @@
 """`cpp/core/interface.h` for ctypes, field by field."""
 
 import ctypes
+import math
 from collections.abc import Sequence
 from ctypes import POINTER, c_char, c_double, c_int64, c_void_p
 
@@ -36,7 +37,7 @@ class Call(ctypes.Structure):
         ("fitting", FittingSpec),
         ("weight_count", c_int64),
         ("weights", POINTER(Array)),
-        *fields(Array, "edge_offsets neighbors vectors nodes conditions"),
+        *fields(Array, "types edge_offsets neighbors vectors nodes conditions"),
         *fields(Array, "energies gradient descriptors node_gradient"),
         ("weight_gradients", POINTER(Array)),
         *fields(c_int64, "threads spare_bytes weights_packed"),
@@ -49,15 +50,13 @@ class Call(ctypes.Structure):
 def array(tensor: Tensor, dtype: torch.dtype, flat_as_row: bool = False) -> Array:
     """Describe `tensor`, which the caller keeps alive. C++ checks shapes, but cannot see types."""
     shape = tensor.shape
-    if tensor.dtype != dtype or not (
-        tensor.is_cpu and tensor.is_contiguous() and 0 < len(shape) < 3
-    ):
+    if tensor.dtype != dtype or not (tensor.is_cpu and tensor.is_contiguous() and shape):
         raise ValueError(
             f"the kernels need contiguous {dtype} on the CPU, not {tensor.dtype} {shape}"
         )
-    if len(shape) == 2:
-        return Array(tensor.data_ptr(), *shape)
-    return Array(tensor.data_ptr(), *((1, shape[0]) if flat_as_row else (shape[0], 1)))
+    if len(shape) == 1 and not flat_as_row:
+        return Array(tensor.data_ptr(), shape[0], 1)
+    return Array(tensor.data_ptr(), math.prod(shape[:-1]), shape[-1])
 
 
 def weight_arrays(weights: Sequence[Tensor], dtype: torch.dtype) -> "ctypes.Array[Array]":

@@ -119,7 +119,7 @@ class NativeKernels:
     ) -> None:
         graph = inputs.graph
         offsets, neighbors = graph.edge_offsets.contiguous(), graph.neighbors.contiguous()
-        vectors, nodes = graph.vectors.contiguous(), nodes.contiguous()
+        types, vectors, nodes = (x.contiguous() for x in (graph.types, graph.vectors, nodes))
         if inputs.conditions is not None:
             arrays["conditions"] = array(inputs.conditions, self._dtype)
         call = binding.Call(
@@ -127,6 +127,7 @@ class NativeKernels:
             fitting=self._fitting,
             weight_count=len(weights.arrays),
             weights=weights.arrays,
+            types=array(types, torch.int64),
             edge_offsets=array(offsets, torch.int64),
             neighbors=array(neighbors, torch.int64),
             vectors=array(vectors, torch.float64),

@@ -6,8 +6,10 @@ import hashlib
 import os
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
-import torch  # noqa: F401  # first, so that the kernels share its OpenMP threads
+import numpy as np
+import torch  # first, so that the kernels share its OpenMP threads
 
 from minidp.core.errors import InputError
 
@@ -53,6 +55,21 @@ def chosen_instruction_set() -> str:
             f"MINIDP_INSTRUCTION_SET is {name}. Here it can be {', '.join(available)}."
         )
     return name
+
+
+def call(library: str, name: str, *arguments: np.ndarray | torch.Tensor | float) -> int:
+    """A function of plain arguments. Arrays must be contiguous, and of the types that it reads."""
+    converted: list[Any] = []
+    for value in arguments:
+        if isinstance(value, np.ndarray):
+            converted.append(ctypes.c_void_p(value.ctypes.data))
+        elif isinstance(value, int):
+            converted.append(ctypes.c_int64(value))
+        elif isinstance(value, float):
+            converted.append(ctypes.c_double(value))
+        else:
+            converted.append(ctypes.c_void_p(value.data_ptr()))
+    return getattr(open_library(library), f"minidp_{name}")(*converted)
 
 
 def _end_openmp_threads() -> None:

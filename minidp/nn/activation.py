@@ -26,7 +26,11 @@ class Activation:
         return cls(t, slope=sigmoid * (1 + t * (1 - sigmoid)), shift=t, offset=t * sigmoid)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return torch.tanh(x) if self.threshold == -math.inf else _WithSlope.apply(x, self)[0]
+        if self.threshold == -math.inf:
+            return torch.tanh(x)
+        if self.threshold == math.inf and not x.requires_grad:
+            return x * x.sigmoid()
+        return _WithSlope.apply(x, self)[0]
 
     def tail(self, x: Tensor) -> Tensor:
         """What the tanh adds to SiLU(threshold): zero below the threshold."""

@@ -56,9 +56,6 @@ class FittingNet(nn.Module):
         x = nodes if conditions is None else torch.cat([nodes, conditions], 1)
         return self.output(self.hidden(x))[:, 0]
 
-    def hidden_matrices(self) -> list[Tensor]:
-        return [weight for weight in self.hidden.parameters() if weight.dim() == 2]
-
     def kernel_weights(self) -> list[Tensor]:
         """In the order that `cpp/model/fitting.h` reads them."""
         weights: list[Any] = []

@@ -75,7 +75,9 @@ class Ops:
             return Bags(indices, segments, table.shape[0]).sum(table)
         return segments.sum(table.index_select(0, indices))
 
-    def layout(self, graph: Graph, edges: Segments) -> Layout:
+    def layout(self, graph: Graph) -> Layout:
         if self.config.layout == "padded":
             return PaddedLayout(graph, self.placement)
-        return FlatLayout(graph, edges, self.placement)
+        return FlatLayout(
+            graph, self.segments(graph.edge_offsets, graph.edge_count), self.placement
+        )

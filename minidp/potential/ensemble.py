@@ -7,7 +7,7 @@ import numpy as np
 
 from minidp.core.errors import InputError
 from minidp.core.structure import Reach, Structure
-from minidp.graph import find_neighbors
+from minidp.native.edges import NeighborSearch
 from minidp.potential.potential import Potential, Prediction
 
 
@@ -21,10 +21,11 @@ class Ensemble:
         self.members, reaches = list(members), {member.reach for member in members}
         widest = Reach(max(reach.cutoff for reach in reaches))
         self.reach = reaches.pop() if len(reaches) == 1 else widest
+        self._search = NeighborSearch(self.reach)
 
     def predict(self, structure: Structure, atom_stress: bool = False) -> list[Prediction]:
         """Each member's, from one neighbour search."""
-        found = find_neighbors(structure, self.reach)
+        found = self._search.find(structure)
         lists = [found if m.reach == self.reach else found.within(m.reach) for m in self.members]
         return [
             member.predict_batch([structure], atom_stress, neighbors=[own])[0]

@@ -18,9 +18,10 @@ from minidp.core.files import PathLike
 from minidp.core.memory import explained_memory_errors, require_memory
 from minidp.core.storage import write_file
 from minidp.core.structure import Structure
-from minidp.graph import PREDICT_ATOMS, Graph, Neighbors, find_neighbors, group_by_atoms
+from minidp.graph import PREDICT_ATOMS, Graph, Neighbors, group_by_atoms
 from minidp.models.conditions import with_conditions
 from minidp.models.network import Network
+from minidp.native.edges import NeighborSearch, forces_and_strain
 from minidp.native.kernels import Inputs
 from minidp.ops.dispatch import Ops
 from minidp.ops.segments import Segments
@@ -133,7 +134,7 @@ class Potential:
         self, structures: Sequence[Structure], neighbors: Sequence[Neighbors] | None = None
     ) -> Graph:
         types = [self.types(structure) for structure in structures]
-        neighbors = neighbors or [find_neighbors(s, self.reach) for s in structures]
+        neighbors = neighbors or [NeighborSearch(self.reach).find(s) for s in structures]
         with torch.inference_mode(False):
             return with_conditions(Graph.join(types, neighbors), structures, self.architecture)
 
@@ -164,49 +165,63 @@ class Potential:
             torch.set_grad_enabled(training),
             without_autocast(self.device),
         ):
-            ops, scale = self.ops, self.architecture.energy_scale
-            types, neighbors, vectors = (
-                part.to(ops.device) for part in (graph.types, graph.neighbors, graph.vectors)
-            )
+            ops, network, scale = self.ops, self.network, self.architecture.energy_scale
+            types = graph.types.to(self.device)
             atoms = ops.segments(graph.atom_offsets, graph.atom_count)
-            edges = ops.segments(graph.edge_offsets, graph.edge_count)
-            states = None if graph.states is None else graph.states.to(ops.device)[:, atoms.owners]
-            nodes = self.network.type_embedding(types, ops, states)
-            features = torch.empty_like(nodes) if descriptors else None
-            contacts = self.network.repulsion and self.network.repulsion.contacts(graph)
-            conditions = None
+            states = conditions = None
+            if graph.states is not None:
+                states = graph.states.to(self.device)[:, atoms.owners]
             if graph.parameters is not None:
-                conditions = self.network.fitting.conditions(graph.parameters.to(ops.device))
-                conditions = atoms.gather(conditions)
+                conditions = atoms.gather(
+                    network.fitting.conditions(graph.parameters.to(self.device))
+                )
+            nodes = network.type_embedding(types, ops, states)
+            features = torch.empty_like(nodes) if descriptors else None
+            contacts = network.repulsion and network.repulsion.contacts(graph)
             inputs = Inputs(contacts.graph if contacts else graph, conditions)
-            learnt, gradient = self._run_network(inputs, nodes, edges, training, features)
-            learnt, gradient = scale * learnt, scale * gradient
+            learnt, gradient = self._run_network(inputs, nodes, training, features)
+            learnt = scale * learnt
             if contacts:
-                learnt, gradient = contacts.apply(learnt, gradient)
+                (learnt, gradient), scale = contacts.apply(learnt, scale * gradient), 1.0
 
-            # The network sees only edge vectors d = x_j − x_i, so their gradient gives the rest.
-            def onto_neighbors(values: Tensor) -> Tensor:
-                total = values.new_zeros(graph.atom_count, *values.shape[1:])
-                return total.index_add_(0, neighbors, values)
-
-            forces = edges.sum(gradient) - onto_neighbors(gradient)
-            if graph.frame_count == 1 and not atom_stress:
-                strain, atom_strain = (vectors.T @ gradient)[None], None
+            if self.kernels and not atom_stress:
+                forces, strain = forces_and_strain(graph, gradient, scale)
+                atom_strain = None
             else:
-                outer = vectors[:, :, None] * gradient[:, None, :]
-                owned = edges.sum(outer)
-                strain = atoms.sum(owned)
-                atom_strain = (owned + onto_neighbors(outer)) / 2 if atom_stress else None
+                forces, strain, atom_strain = self._derivatives(
+                    graph, scale * gradient, atoms, atom_stress
+                )
             reference = ops.sum_rows(self.element_energies[:, None], types, atoms)[:, 0]
             energies = learnt + self.element_energies[types]
             energy = atoms.sum(learnt) + reference
             return Output(energy, energies, forces, strain, atom_strain, features)
 
+    def _derivatives(
+        self, graph: Graph, gradient: Tensor, atoms: Segments, atom_stress: bool
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The network sees only edge vectors d = x_j − x_i, so their gradient gives the rest."""
+        neighbors, vectors = graph.neighbors.to(self.device), graph.vectors.to(self.device)
+        edges = self.ops.segments(graph.edge_offsets, graph.edge_count)
+
+        def onto_neighbors(values: Tensor) -> Tensor:
+            total = values.new_zeros(graph.atom_count, *values.shape[1:])
+            return total.index_add_(0, neighbors, values)
+
+        forces = edges.sum(gradient) - onto_neighbors(gradient)
+        if graph.frame_count == 1 and not atom_stress:
+            return forces, (vectors.T @ gradient)[None], None
+        outer = vectors[:, :, None] * gradient[:, None, :]
+        owned = edges.sum(outer)
+        return (
+            forces,
+            atoms.sum(owned),
+            (owned + onto_neighbors(outer)) / 2 if atom_stress else None,
+        )
+
     def _run_network(
         self,
         inputs: Inputs,
         nodes: Tensor,
-        edges: Segments,
         training: bool,
         descriptors: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
@@ -225,7 +240,7 @@ class Potential:
             require_memory(numbers * copies * nodes.element_size(), purpose)
         with torch.enable_grad():
             vectors = graph.vectors.to(self.device, nodes.dtype).detach().requires_grad_()
-            features = network(nodes, vectors, self.ops.layout(graph, edges))
+            features = network(nodes, vectors, self.ops.layout(graph))
             energies = network.fitting(features, inputs.conditions)
             (gradient,) = torch.autograd.grad(
                 energies.sum(), vectors, create_graph=training, materialize_grads=True

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from minidp.config import Architecture, Config, TrainingConfig, validate
+from minidp.config import Architecture, Config, DataConfig, TrainingConfig, validate
 from minidp.config.section import Section
 from minidp.config.training import LENGTH_KEYS
 from minidp.core.errors import InputError
@@ -112,11 +112,13 @@ class Checkpoint:
 
     def resumed(self, config: Config) -> Config:
         """The run's own settings, with what `config` may change. Today's defaults play no part."""
-        training, data = _given(config.training), _given(config.data)
+        training, data = _given(config.training), config.data.plain(exclude_unset=True)
         # The same preset's name stands for the run's sizes, even if it has been retuned since.
         model, preset = config.model.given(), self.settings["model"].get("preset")
         if config.model.preset == preset:
             model = {k: v for k, v in model.items() if k in config.model.model_fields_set}
+        elif preset and "preset" in config.model.model_fields_set and not config.training.init_from:
+            self._require_same("model", {"preset": config.model.preset}, {"preset": preset})
         self._require_same("model", model, self.model.plain())
         fixed = {key: value for key, value in training.items() if key not in _FREE}
         self._require_same("training", fixed, self.settings["training"])
@@ -127,10 +129,9 @@ class Checkpoint:
             self._require_not_shorter(*lengths.popitem())
             training = dict.fromkeys(LENGTH_KEYS) | training
         training = self.settings["training"] | training | {"device": config.training.device}
-        kept = {key: self.settings["data"][key] for key in _FIXED_DATA_KEYS}
         sections = {
             "training": validate(TrainingConfig, training, str(self.path)),
-            "data": config.data.model_copy(update=kept),
+            "data": validate(DataConfig, self.settings["data"] | data, str(self.path)),
             "model": config.model.model_copy(update={"preset": preset or config.model.preset}),
         }
         return config.model_copy(update=sections)
@@ -171,7 +172,7 @@ class Checkpoint:
             ops=config.ops,
             device=device,
         )
-        optimizer = Optimizer(potential.network, config.training)
+        optimizer = Optimizer(potential.network, config.training, potential.ops.native)
         try:
             optimizer.restore(self.stored.tensors)
         except (KeyError, RuntimeError) as error:

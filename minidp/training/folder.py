@@ -13,6 +13,8 @@ from minidp.config import Architecture, Config
 from minidp.core.errors import FolderInUseError, InputError, WriteError
 from minidp.core.files import remove_partial_files, write_atomically
 
+REPLACEMENT = "overwrite-in-progress"
+
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
@@ -29,7 +31,7 @@ class RunFolder:
     @property
     def replacement(self) -> "RunFolder":
         """Where a run that overwrites this one works, so that this one lasts until it is done."""
-        return RunFolder(self.path / "replacement")
+        return RunFolder(self.path / REPLACEMENT)
 
     def holds_weights(self) -> bool:
         return any(file.exists() for file in (self.checkpoint, self.best, self.last))
@@ -37,6 +39,8 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other runs out. Nothing that this makes is left behind."""
+        if self.path.resolve().name == REPLACEMENT:
+            raise InputError(f"{self.path} belongs to the run above it. Give that one as `output`.")
         made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         lock = FileLock(self.path / ".lock")
         try:
@@ -52,8 +56,9 @@ class RunFolder:
                 f"{self.path}: cannot be written ({error.strerror}). Check `output`."
             ) from error
         try:
-            remove_partial_files(self.path)
-            remove_partial_files(self.replacement.path)
+            for folder in (self, self.replacement):
+                for file in (*folder._results, folder.config):
+                    remove_partial_files(file)
             yield
         finally:
             Path(lock.lock_file).unlink(missing_ok=True)  # filelock notices, if it has it open
@@ -75,11 +80,25 @@ class RunFolder:
             if file.is_file():
                 file.unlink()
 
-    def discard_replacement(self) -> None:
-        if (replacement := self.replacement).path.is_dir():
-            replacement.clear()
-            replacement.config.unlink(missing_ok=True)
-            _remove_if_empty(replacement.path)
+    def remove(self) -> None:
+        if self.path.is_dir():
+            self.clear()
+            self.config.unlink(missing_ok=True)
+            _remove_if_empty(self.path)
+
+    @contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Make way for a new run here. This one comes back if the new one leaves nothing."""
+        aside = RunFolder(self.path.with_suffix(".earlier"))
+        if self.path.is_dir():
+            aside.remove()
+            self.path.rename(aside.path)
+        try:
+            yield
+        finally:
+            if aside.path.is_dir() and not self.path.exists():
+                aside.path.rename(self.path)
+            aside.remove()
 
     def adopt_replacement(self) -> None:
         """Copied, not moved: if this is cut short, `--resume` still finds the whole run there."""
@@ -90,7 +109,7 @@ class RunFolder:
                 file.unlink(missing_ok=True)
         if self.replacement.config.is_file():
             write_atomically(self.config, self.replacement.config.read_bytes())
-        self.discard_replacement()
+        self.replacement.remove()
 
     def write_config(self, config: Config, model: Architecture) -> None:
         """With every default filled in, so that it repeats the run."""

@@ -1,9 +1,10 @@
 """A run's `train.log`: its lines, its warnings and its error."""
 
+import threading
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +42,10 @@ def logged(speaks: bool) -> Iterator[LogFile]:
         file.write(f"warning: {message}")
         show_warning(message, *details, **more)
 
-    with log.redirected(on_line), warnings.catch_warnings():
-        warnings.showwarning = on_warning
+    with log.redirected(on_line), ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():  # the hook is the whole process's
+            stack.enter_context(warnings.catch_warnings())
+            warnings.showwarning = on_warning
         try:
             yield file
         except Exception as error:

@@ -7,8 +7,11 @@ rest of a small step. This one iterates on the small Gram matrices, all of one s
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from minidp.native.library import call
 
 _QUINTIC = (3.4445, -4.7750, 2.0315)  # Muon's Newton–Schulz polynomial (Jordan et al., 2024)
 _ITERATIONS = 5
@@ -31,14 +34,25 @@ def _inverse_roots(grams: Tensor) -> Tensor:
 
 
 def orthogonalize(matrices: Sequence[Tensor]) -> list[Tensor]:
-    """Each matrix with its larger singular values moved to about 1."""
+    """Each matrix, or stack of matrices, with its larger singular values moved to about 1."""
     by_size = defaultdict(list)
     for index, matrix in enumerate(matrices):
-        by_size[min(matrix.shape)].append(index)
+        by_size[min(matrix.shape[-2:])].append(index)
     results = list(matrices)
     for size, indices in by_size.items():
-        tall = [m if m.shape[1] == size else m.T for m in (matrices[i] for i in indices)]
-        roots = _inverse_roots(torch.stack([m.T @ m for m in tall]))
-        for index, matrix, root in zip(indices, tall, roots, strict=True):
-            results[index] = matrix @ root if matrix is matrices[index] else root @ matrix.T
+        tall = [m if m.shape[-1] == size else m.mT for m in (matrices[i] for i in indices)]
+        grams = [(m.mT @ m).view(-1, size, size) for m in tall]
+        roots = _inverse_roots(torch.cat(grams)).split([len(gram) for gram in grams])
+        for index, matrix, stack in zip(indices, tall, roots, strict=True):
+            root = stack if matrix.dim() == 3 else stack[0]
+            results[index] = matrix @ root if matrix is matrices[index] else root @ matrix.mT
     return results
+
+
+def orthogonalize_natively(stack: Tensor, instruction_set: str) -> Tensor:
+    """The same, in place, for a contiguous stack of square matrices: several times faster."""
+    library = f"muon_{instruction_set}_{str(stack.dtype).removeprefix('torch.')}"
+    count, size, _ = stack.shape
+    threads = torch.get_num_threads()
+    call(library, "orthogonalize", stack, count, size, np.array(_QUINTIC), _ITERATIONS, threads)
+    return stack

@@ -15,7 +15,7 @@ from torch import Tensor
 from minidp.config import TrainingConfig
 from minidp.core.errors import InputError
 from minidp.models.network import Network
-from minidp.training.muon import orthogonalize
+from minidp.training.muon import orthogonalize, orthogonalize_natively
 from minidp.training.ranks import Ranks
 
 ADAM_EPSILON = 1e-8
@@ -25,7 +25,7 @@ _HIDDEN, _OTHER, _TABLE = range(3)  # their order in the flat tensors
 
 def _kinds(network: Network[Any]) -> dict[Tensor, int]:
     kinds: dict[Tensor, int] = dict.fromkeys(network.parameters(), _OTHER)
-    hidden = [*network.hidden_matrices(), *network.fitting.hidden_matrices()]
+    hidden = network.hidden_matrices()
     return (
         kinds
         | dict.fromkeys(hidden, _HIDDEN)
@@ -49,8 +49,24 @@ def _unfrozen(network: Network[Any], freeze: list[str]) -> dict[str, Tensor]:
     return {name: weight for name, weight in named.items() if name not in frozen}
 
 
+def _stacks(flat: Tensor, shapes: list[torch.Size]) -> list[Tensor]:
+    """Views of these shapes, with neighbouring stacks of like matrices joined into one."""
+    joined: list[list[int]] = []
+    for shape in map(list, shapes):
+        if len(shape) == 3 and joined and joined[-1][1:] == shape[1:]:
+            joined[-1][0] += shape[0]
+        else:
+            joined.append(shape)
+    parts = flat.split([math.prod(shape) for shape in joined])
+    return [part.view(shape) for part, shape in zip(parts, joined, strict=True)]
+
+
 class Optimizer:
-    def __init__(self, network: Network[Any], config: TrainingConfig) -> None:
+    def __init__(
+        self, network: Network[Any], config: TrainingConfig, native: str | None = None
+    ) -> None:
+        """`native` is the instruction set of the kernels, where they are in use."""
+        self.native = native
         self.config, named = config, _unfrozen(network, config.freeze)
         self.decay = config.weight_decay or 0.0
         kind_of = _kinds(network)
@@ -63,8 +79,10 @@ class Optimizer:
         self.flat_average = self.flat.clone()
 
         self.gradients = list(self._views(self.gradient).values())
-        self.hidden = [w.data for name, w in self.weights.items() if kinds[name] == _HIDDEN]
-        self.hidden_end = sum(weight.numel() for weight in self.hidden)
+        shapes = [w.shape for name, w in self.weights.items() if kinds[name] == _HIDDEN]
+        self.hidden_end = sum(shape.numel() for shape in shapes)
+        self.hidden = _stacks(self.flat[: self.hidden_end], shapes)
+        self.hidden_gradients = _stacks(self.gradient[: self.hidden_end], shapes)
         self.table_start = sum(w.numel() for name, w in named.items() if kinds[name] != _TABLE)
         self.states = self.flat, self.first, self.second, self.gradient
         views = [self._views(state) for state in self.states]
@@ -127,10 +145,20 @@ class Optimizer:
         self.flat[: self.hidden_end] *= 1 - rate * self.decay
         momentum.lerp_(gradient, 1 - MUON_MOMENTUM)
         gradient.lerp_(momentum, MUON_MOMENTUM)  # Nesterov's look ahead
-        updates = orthogonalize(self.gradients[: len(self.hidden)])
+        updates = self._orthogonal(self.hidden_gradients)
         for weight, update in zip(self.hidden, updates, strict=True):
             # Scaled to the size of Adam's steps, so that one learning rate serves both.
-            weight.add_(update, alpha=-rate * 0.2 * max(weight.shape) ** 0.5)
+            weight.add_(update, alpha=-rate * 0.2 * max(weight.shape[-2:]) ** 0.5)
+
+    def _orthogonal(self, gradients: list[Tensor]) -> list[Tensor]:
+        if not self.native:
+            return orthogonalize(gradients)
+        square = [g.dim() == 3 and g.shape[1] == g.shape[2] for g in gradients]
+        others = iter(orthogonalize([g for g, s in zip(gradients, square, strict=True) if not s]))
+        return [
+            orthogonalize_natively(g, self.native) if s else next(others)
+            for g, s in zip(gradients, square, strict=True)
+        ]
 
     def state(self) -> dict[str, Tensor]:
         """Views by the weights' names, so that a checkpoint does not depend on their order."""

@@ -54,11 +54,16 @@ def _trainer(config: Config, folder: RunFolder, ranks: Ranks, resume: bool) -> T
         position, train = checkpoint.position, Dataset(train_frames, potential.reach)
         if checkpoint.stored.version < 2 and not config.training.init_from:  # it had to guess
             mark_trained(potential, train, before=[])
+        elif not position.step and config.training.steps != 0:
+            mark_trained(potential, train, before=potential.trained_elements)
     else:
-        settings = complete_settings(config.training, train_frames)
+        settings = complete_settings(config.training, train_frames, config.model)
         config = config.model_copy(update={"training": settings})
         potential, train = initial_model(config, train_frames, ranks.device)
-        optimizer, position = Optimizer(potential.network, settings), Position()
+        optimizer, position = (
+            Optimizer(potential.network, settings, potential.ops.native),
+            Position(),
+        )
     valid = Dataset(valid_frames, potential.reach) if valid_frames else train
     for index in range(len(valid_frames)):  # a bad frame should stop the run now, not hours in
         valid.batch([index], potential)
@@ -120,26 +125,35 @@ def run(
         ranks.wait()
         replacing = output.replacement.checkpoint.exists() if resume else output.holds_weights()
         folder = output.replacement if replacing else output
+        if replacing:
+            notes = [
+                *notes,
+                f"This run works in {folder.path}, with its own config.yaml. "
+                f"The earlier one stays in {output.path} until it is done.",
+            ]
         for note in notes:
             log.info(note)
         trainer = _trainer(config, folder, ranks, resume)
         _describe(trainer)
-        try:
-            if ranks.leads:
-                if overwrite:  # only now: a mistake in the config or the data has cost nothing
-                    output.discard_replacement()
-                    folder.clear()
-                folder.path.mkdir(exist_ok=True)
-                if not own_config:
-                    folder.write_config(trainer.config, trainer.potential.architecture)
-                log_file.path = folder.log
-            if replacing:
-                log.info(f"Working in {folder.path}. The earlier run stays until this one is done.")
-            if resume:
-                log.info(f"Resuming at step {trainer.position.step}")
-            trainer.run(started)
-        except Exception:
-            if ranks.leads and replacing and not trainer.saved_step:  # it holds nothing of worth
-                output.discard_replacement()
-            raise
+        # Only now is anything changed: a mistake in the config or the data has cost nothing.
+        with output.replacement.set_aside() if ranks.leads and overwrite else nullcontext():
+            try:
+                if ranks.leads:
+                    if overwrite:
+                        folder.clear()
+                    folder.path.mkdir(exist_ok=True)
+                    if not own_config:
+                        folder.write_config(trainer.config, trainer.potential.architecture)
+                    log_file.path = folder.log
+                if resume:
+                    log.info(f"Resuming at step {trainer.position.step}")
+                trainer.run(started)
+            except Exception:
+                if (
+                    ranks.leads and replacing and not trainer.saved_step
+                ):  # it holds nothing of worth
+                    folder.remove()
+                    log_file.path = output.log
+                    log.info("The run that was to overwrite this one has failed. This one stays.")
+                raise
         return _finish(trainer, output, log_file)

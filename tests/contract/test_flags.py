@@ -158,7 +158,8 @@ def test_a_step_reads_nothing_back_and_layers_copy_nothing(
     family, layout, aggregate, device_indices
 ):
     flags = {"layout": layout, "aggregate": aggregate, "device_indices": device_indices}
-    shallow, deep = (on_meta_device(family, flags, layers) for layers in (2, 3))
+    # The first run also copies constants, once for the process.
+    _, shallow, deep = (on_meta_device(family, flags, layers) for layers in (3, 2, 3))
     on_host = [[name for name, devices in calls if "cpu" in devices] for calls in (shallow, deep)]
     assert len(deep) > len(shallow) + 100 and on_host[0] == on_host[1]
     built = [devices for name, devices in deep if name == "repeat_interleave"]

@@ -46,13 +46,12 @@ def test_the_current_version_has_samples():
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 class TestStoredFiles:
-    @pytest.mark.parametrize("name", ["default", "deepmd", "conditioned"])
-    def test_model(self, folder, name, kernels):
-        potential = minidp.load(
-            folder / f"{name}.safetensors", dtype="float64", ops={"kernels": kernels}
-        )
-        expected = json.loads((folder / "predictions.json").read_text())[name]
-        assert_allclose(predictions(potential, collision()), expected, atol=1e-8)
+    def test_models(self, folder, kernels):
+        expected = json.loads((folder / "predictions.json").read_text())
+        for name in expected.keys() - {"checkpoint"}:
+            path = folder / f"{name}.safetensors"
+            potential = minidp.load(path, dtype="float64", ops={"kernels": kernels})
+            assert_allclose(predictions(potential, collision()), expected[name], atol=1e-8)
 
     def test_checkpoint(self, folder, kernels, tmp_path):
         expected = json.loads((folder / "predictions.json").read_text())["checkpoint"]
@@ -126,7 +125,8 @@ def write_samples():
     for name, style in [
         ("default", {}),
         ("deepmd", DEEPMD_STYLE | {"max_edges": 14}),
-        ("conditioned", CONDITIONED),
+        ("conditioned", CONDITIONED | {"head_dim": 3}),
+        ("equivariant", CONDITIONED | {"family": "equivariant"}),
     ]:
         random_potential(precision="float32", node_dim=5, fitting_dims=[5, 10], **style).save(
             folder / f"{name}.safetensors"
@@ -136,7 +136,7 @@ def write_samples():
 
     step = Trainer.step
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        config = small_run(Path())
+        config = small_run(Path(), family="equivariant")
         config["model"] |= {"layers": 2, "node_dim": 5, "fitting_dims": [5]}
         expected["checkpoint"] = predictions(minidp.train(config), alloy(1))
         halfway = patch.object(

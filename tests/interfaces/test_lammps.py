@@ -90,7 +90,7 @@ def test_a_python_error_stops_the_run(tmp_path, monkeypatch):
     monkeypatch.setattr(
         potential,
         "predict_batch",
-        lambda s: calls.append(s) or (predict(s) if len(calls) < 4 else 1 / 0),
+        lambda s, **more: calls.append(s) or (predict(s, **more) if len(calls) < 4 else 1 / 0),
     )
     lammps = quiet(potential)
     with pytest.raises(ZeroDivisionError):

@@ -32,12 +32,23 @@ MODELS = {
     "deepmd": DEEPMD_STYLE,
     "deepmd defaults": {"radial_basis": "inverse", "smooth_edge_update": False, "max_edges": 12},
     "tanh": {"activation": "tanh", "fitting_activation": "silut", "max_angle_edges": 4},
-    "conditioned": CONDITIONED,
+    "conditioned": CONDITIONED | {"head_dim": 3},
     "gates where widths allow": {"fitting_gates": True, "fitting_dims": [11, 5, 10, 10]},
     "one layer": {"layers": 1, "fitting_dims": []},
     "two layers": {"layers": 2, "fitting_dims": [3]},
     "wide": {"node_dim": 83, "edge_dim": 67, "angle_dim": 35, "angle_edge_dim": 33, "layers": 4},
     "whole vectors": {"node_dim": 32, "edge_dim": 16, "angle_dim": 16, "angle_size": 17},
+}
+MODELS |= {
+    f"equivariant, {name}": {"family": "equivariant"} | settings
+    for name, settings in {
+        "two layers": {},
+        "one layer": {"layers": 1, "node_dim": 16, "fitting_dims": [], "radial_size": 1},
+        "deep": {"layers": 4, "degree": 2, "node_degree": 2, "correlation": 4},
+        "scalars between layers": {"degree": 1, "node_degree": 0, "correlation": 2},
+        "wide": {"node_dim": 83, "radial_size": 32, "activation": "silut:0.5"},
+        "conditioned": CONDITIONED | {"activation": "tanh"},
+    }.items()
 }
 
 
@@ -74,13 +85,15 @@ class TestEachInstructionSet:
     @pytest.mark.parametrize("model", MODELS)
     def test_values_forces_and_force_loss_gradients(self, precision, model):
         expected = assert_twins(MIXED, precision=precision, **MODELS[model])
-        assert expected["layers.0.node_message.weight"].abs().max() > 1e-3
+        assert max(g.abs().max() for name, g in expected.items() if "layers.0." in name) > 1e-3
 
-    def test_energy_and_stress_loss_gradients(self, precision):
-        assert_twins(MIXED, ("energy", "strain_gradient"), precision=precision)
+    def test_energy_and_stress_loss_gradients(self, precision, family):
+        assert_twins(MIXED, ("energy", "strain_gradient"), precision=precision, family=family)
 
-    def test_no_edges(self, precision):
-        assert_twins([Atoms("H"), Atoms("O")], ("energy", "forces"), precision=precision)
+    def test_no_edges(self, precision, family):
+        assert_twins(
+            [Atoms("H"), Atoms("O")], ("energy", "forces"), precision=precision, family=family
+        )
 
     def test_large_arguments_saturate_the_activation(self, precision):
         for name in ("silu", "tanh", "silut:3"):
@@ -106,11 +119,11 @@ def test_any_widths(layers, node_dim, edge_dim, angle_dim, axis_dim):
 
 @needs_native
 @pytest.mark.parametrize("count", [1, 3, 7])
-def test_any_thread_count_and_exact_repeats(threads, count):
+def test_any_thread_count_and_exact_repeats(threads, count, family):
     threads(count)
-    assert_twins(MIXED)
-    assert_twins(MIXED[3:4])  # fewer atoms than threads
-    potential = random_potential(NATIVE, precision="float32")
+    assert_twins(MIXED, family=family)
+    assert_twins(MIXED[3:4], family=family)  # fewer atoms than threads
+    potential = random_potential(NATIVE, family=family, precision="float32")
     assert_same(potential.predict(crystal() * 2), potential.predict(crystal() * 2), 0)
     first, second = (loss_gradients(potential, MIXED) for _ in range(2))
     torch.testing.assert_close(first, second, atol=0, rtol=0)
@@ -136,6 +149,20 @@ def test_keeping_or_rebuilding_changes_no_bit(monkeypatch, layers):
     rebuilt = run()
     torch.testing.assert_close(rebuilt[:2], stored[:2], atol=0, rtol=0)
     assert rebuilt[2] < stored[2] or layers == 3
+
+
+@needs_native
+def test_running_an_equivariant_layer_again_changes_no_bit(monkeypatch):
+    def run():
+        potential = random_potential(NATIVE, family="equivariant", layers=3, precision="float32")
+        forces = potential.evaluate(graph_of(potential, MIXED)).forces
+        return forces, loss_gradients(potential, MIXED), potential.kernels._workspace.size
+
+    kept = run()
+    monkeypatch.setattr("minidp.native.kernels.SPARE_BYTES", 0)
+    again = run()
+    torch.testing.assert_close(kept[:2], again[:2], atol=0, rtol=0)
+    assert again[2] < kept[2]
 
 
 @needs_native
@@ -195,8 +222,8 @@ def test_a_bad_graph_is_refused_before_it_is_read(field, damage):
 
 
 @needs_native
-def test_bad_weights_are_refused_before_they_are_read():
-    potential = random_potential(NATIVE)
+def test_bad_weights_are_refused_before_they_are_read(family):
+    potential = random_potential(NATIVE, family=family)
     inputs, weights = Inputs(graph_of(potential, MIXED), None), potential.network.native_weights()
     nodes = torch.zeros(inputs.graph.atom_count, 11, dtype=torch.float64)
     for index, weight in enumerate(weights):

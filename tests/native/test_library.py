@@ -13,7 +13,7 @@ import multiprocessing, sys, torch
 from tests.helpers import assert_same, crystal, random_potential
 
 def predict(_):
-    return potential.predict(crystal() * 3)
+    return potential.predict(crystal() * 6)
 
 torch.set_num_threads(2)
 potential = random_potential({"kernels": sys.argv[1]})

@@ -18,9 +18,16 @@ from tests.helpers import (
 
 
 @pytest.fixture
-def parent(tmp_path):
-    random_potential(elements=["H", "O", "Ni", "Cu"]).save(tmp_path / "parent.safetensors")
+def parent(tmp_path, family):
+    random_potential(family=family, elements=["H", "O", "Ni", "Cu"]).save(
+        tmp_path / "parent.safetensors"
+    )
     return minidp.load(tmp_path / "parent.safetensors")
+
+
+def tuning(folder, parent, frames=None, **training):
+    family = parent.architecture.family
+    return small_run(folder, frames, family, init_from=parent.source, **training)
 
 
 def oxide(seed):
@@ -34,10 +41,8 @@ def test_a_shift_is_absorbed_before_the_first_step_and_only_once(tmp_path, paren
         with_energy(a, parent.predict(a).energy + 100 * a.symbols.count("O"))
         for a in map(oxide, range(6))
     ]
-    child = minidp.train(small_run(tmp_path, frames, steps=0, init_from=parent.source))
-    again = small_run(tmp_path, frames, steps=0, init_from=child.source) | {
-        "output": tmp_path / "again"
-    }
+    child = minidp.train(tuning(tmp_path, parent, frames, steps=0))
+    again = tuning(tmp_path, child, frames, steps=0) | {"output": tmp_path / "again"}
     for model in (child, minidp.train(again)):
         shifts = model.element_energies - parent.element_energies
         assert shifts.tolist() == pytest.approx([0, 100, 0, 0], abs=1e-5)
@@ -45,14 +50,16 @@ def test_a_shift_is_absorbed_before_the_first_step_and_only_once(tmp_path, paren
 
 def test_no_step_and_no_refit_give_the_parent(tmp_path, parent):
     frames = [labelled(Atoms("Cu2", [(0, 0, 0), (0.7, 0, 0)])), labelled(alloy(1))]
-    config = small_run(tmp_path, frames, steps=0, refit=False, init_from=parent.source)
+    config = tuning(tmp_path, parent, frames, steps=0, refit=False)
     del config["model"]
     assert_same(minidp.train(config).predict(collision()), parent.predict(collision()), 0)
 
 
 def test_the_architecture_comes_from_the_file(tmp_path, parent):
-    with pytest.raises(InputError, match=r"model.layers is 5, but .* has 3"):
-        minidp.train(small_run(tmp_path, init_from=parent.source), ["model.layers=5"])
+    with pytest.raises(
+        InputError, match=rf"model.layers is 5, but .* has {parent.architecture.layers}"
+    ):
+        minidp.train(tuning(tmp_path, parent), ["model.layers=5"])
 
 
 @pytest.mark.filterwarnings("ignore:.*never trained on Au")
@@ -60,9 +67,7 @@ def test_a_new_element_leaves_the_known_ones_as_they_were(tmp_path, parent):
     frames = [alloy(seed) for seed in range(6)]
     for atoms in frames:
         atoms.symbols[3] = "Au"
-    config = small_run(
-        tmp_path, [labelled(a, shift=-500) for a in frames], init_from=parent.source, refit=False
-    )
+    config = tuning(tmp_path, parent, [labelled(a, shift=-500) for a in frames], refit=False)
     child = minidp.train(config, ["training.steps=0"])
     assert child.elements == [*parent.elements, "Au"]
     assert_same(child.predict(collision()), parent.predict(collision()), 0)
@@ -72,11 +77,11 @@ def test_a_new_element_leaves_the_known_ones_as_they_were(tmp_path, parent):
 
 
 def test_frozen_parts_stay(tmp_path, parent):
-    config = small_run(tmp_path, init_from=parent.source, freeze=["type_embedding", "layers.0"])
+    config = tuning(tmp_path, parent, freeze=["type_embedding", "layers.0"])
     before, after = (dict(p.network.named_parameters()) for p in (parent, minidp.train(config)))
     same = {name for name in before if torch.equal(before[name], after[name])}
     assert same == {name for name in before if name.startswith(("type_embedding.", "layers.0."))}
-    with pytest.raises(InputError, match=r"no part 'layers.7'. Choose from .*layers.2"):
+    with pytest.raises(InputError, match=r"no part 'layers.7'. Choose from .*layers.1"):
         minidp.train(config, ["training.freeze=[layers.7]"], overwrite=True)
 
 

@@ -24,11 +24,11 @@ LONE = {"Cu": 3.51, "Ni": 4.44}
 
 
 @pytest.mark.parametrize("setting", [LONE, "isolated"], ids=["given", "isolated"])
-def test_lone_atoms_keep_their_energies_through_training(tmp_path, setting):
+def test_lone_atoms_keep_their_energies_through_training(tmp_path, family, setting):
     lone = [Atoms("Cu"), Atoms("Ni", cell=[20] * 3, pbc=True, info={"config_type": "IsolatedAtom"})]
     frames = [labelled(alloy(seed)) for seed in range(6)]
     frames += [with_energy(a, LONE[a.symbols[0]]) for a in lone if setting == "isolated"]
-    config = small_run(tmp_path, frames)
+    config = small_run(tmp_path, frames, family)
     config["data"]["element_energies"] = setting
     minidp.train(config)
     for name in ("model", "last"):
@@ -64,9 +64,9 @@ def dimer(length, **info):
 
 
 @pytest.mark.parametrize("key", ["charge", "spin", "fparam"])
-def test_the_model_learns_from_an_input(tmp_path, key):
+def test_the_model_learns_from_an_input(tmp_path, family, key):
     frames = [dimer(r, **{key: value}) for r in np.linspace(0.7, 1.5, 10) for value in (0, 1)]
-    config = small_run(tmp_path, frames, steps=200, batch_size=8, validations=1)
+    config = small_run(tmp_path, frames, family, steps=200, batch_size=8, validations=1)
     with pytest.warns(UserWarning, match=key):
         minidp.train(config, ["training.steps=0"])
 
@@ -85,9 +85,9 @@ def test_the_model_learns_from_an_input(tmp_path, key):
         atoms.get_forces()
 
 
-def test_each_frame_of_a_batch_has_its_own_inputs(kernels):
+def test_each_frame_of_a_batch_has_its_own_inputs(family, kernels):
     potential, frames = (
-        random_potential({"kernels": kernels}, **CONDITIONED),
+        random_potential({"kernels": kernels}, family=family, **CONDITIONED),
         [crystal() for _ in range(4)],
     )
     for atoms, info in zip(
@@ -123,4 +123,7 @@ def test_an_element_never_seen_with_a_neighbour(tmp_path, listed_by):
     tuning = small_run(tmp_path, [nitrogen], init_from=potential.source)
     with warnings.catch_warnings(action="error"):
         potential.predict([alloy(1)] if overrides else [alloy(1), lone])
-        minidp.train(tuning, overwrite=True).predict([nitrogen, alloy(1)])
+    with pytest.warns(UserWarning, match="never trained on N"):
+        minidp.train(tuning, ["training.steps=0"], overwrite=True)
+    with warnings.catch_warnings(action="error"):
+        minidp.train(tuning, resume=True).predict([nitrogen, alloy(1)])

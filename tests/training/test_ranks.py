@@ -64,17 +64,17 @@ def torchrun(folder, *arguments):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=200)
 
 
-def prepare(folder):
+def prepare(folder, family="dpa3"):
     """Frames of uneven sizes and labels, and an epoch's last batch that leaves one rank idle."""
     keeps = [("energy", "forces", "stress"), ("forces",), ("energy", "forces")]
     frames = [labelled(alloy(s) * (1, 1, 1 + s % 2), keeps[s % 3]) for s in range(12)]
-    config = small_run(folder, frames, batch_size=3, clip_norm=0.5)
+    config = small_run(folder, frames, family, batch_size=3, clip_norm=0.5)
     (folder / "c.yaml").write_text(yaml.safe_dump(config))
     return minidp.train(config | {"output": folder / "single"}).predict(alloy(1))
 
 
-def test_two_ranks_end_at_the_single_processs_model_with_every_flag(tmp_path):
-    expected = prepare(tmp_path)
+def test_two_ranks_end_at_the_single_processs_model_with_every_flag(tmp_path, family):
+    expected = prepare(tmp_path, family)
     usable = [p.values[0] for p in FLAGS if not any(mark.args[0] for mark in p.marks)]
     runs = {
         f"flags{i}": [f"ops.{k}={v}" for k, v in (PLAINEST | ops).items()]

@@ -174,7 +174,11 @@ def test_a_resumed_run_keeps_its_settings_whatever_the_defaults(tmp_path, monkey
 
 
 def contents(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+    return {
+        path: path.is_file() and path.read_bytes()
+        for path in folder.rglob("*")
+        if path.suffix != ".log"
+    }
 
 
 @pytest.mark.parametrize("fault", ["divergence", "full disk", "memory"])
@@ -195,6 +199,20 @@ def test_overwriting_keeps_the_old_run_until_the_new_one_is_done(tmp_path, monke
         fail_at(patch, 1, actions[fault])
         minidp.train(config, [f"training.init_from={parent}"], overwrite=True)
     assert contents(tmp_path / "run") == before
+    assert "error: " in (tmp_path / "run/train.log").read_text().splitlines()[-1]
+
+
+def test_a_stopped_replacement_outlasts_another_that_fails(tmp_path, monkeypatch):
+    config = small_run(tmp_path)
+    minidp.train(config)
+    stop_at(monkeypatch, 4, config, overwrite=True)
+    before = contents(tmp_path / "run")
+    stop_at(monkeypatch, 1, config, overwrite=True)
+    assert contents(tmp_path / "run") == before
+    with pytest.raises(InputError, match="belongs to the run above it"):
+        minidp.train(config | {"output": tmp_path / "run/overwrite-in-progress"}, resume=True)
+    minidp.train(config, overwrite=True)
+    assert not [path for path in (tmp_path / "run").iterdir() if path.is_dir()]
 
 
 def test_an_overwriting_run_resumes_and_then_takes_the_old_ones_place(tmp_path, monkeypatch):
@@ -227,8 +245,9 @@ def test_resuming_removes_what_a_killed_save_left(tmp_path, monkeypatch):
     config = small_run(tmp_path)
     stop_at(monkeypatch, 4, config)
     (tmp_path / "run/.checkpoint.safetensors.123.partial").write_bytes(b"half")
+    (another_commands := tmp_path / "run/.out.xyz.123.partial").touch()
     minidp.train(config, resume=True)
-    assert not list((tmp_path / "run").glob(".*"))
+    assert list((tmp_path / "run").glob(".*")) == [another_commands]
 
 
 def test_a_damaged_checkpoint_names_the_cure(tmp_path):

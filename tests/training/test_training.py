@@ -12,11 +12,13 @@ from ase.io import read, write
 import minidp
 from minidp import InputError
 from minidp.config import TrainingConfig
+from minidp.config.model import family_of
 from minidp.data import Dataset, read_data
 from minidp.data.dataset import label_rows
 from minidp.evaluation.loss import batch_loss
+from minidp.native import instruction_sets
 from minidp.potential import Potential
-from minidp.training.muon import orthogonalize
+from minidp.training.muon import orthogonalize, orthogonalize_natively
 from minidp.training.optimizer import Optimizer
 from minidp.training.ranks import Ranks
 from minidp.training.schedule import learning_rate
@@ -42,9 +44,9 @@ def curve(folder):
 
 
 @pytest.mark.parametrize("optimizer", ["muon", "adamw"])
-def test_it_learns_unseen_frames(tmp_path, optimizer):
+def test_it_learns_unseen_frames(tmp_path, family, optimizer):
     config = small_run(
-        tmp_path, [labelled(alloy(s)) for s in range(30)], steps=300, optimizer=optimizer
+        tmp_path, [labelled(alloy(s)) for s in range(30)], family, steps=300, optimizer=optimizer
     )
     unseen = [labelled(alloy(seed)) for seed in range(100, 110)]
     write(tmp_path / "test.xyz", unseen)
@@ -168,9 +170,11 @@ def test_saved_models_have_no_energy_offset(tmp_path):
 
 
 def test_settings_that_follow_from_the_data(tmp_path):
-    def completed(frames, **settings):
+    def completed(frames, family="dpa3", **settings):
         write(tmp_path / "a.xyz", frames)
-        return complete_settings(TrainingConfig(**settings), read_data(tmp_path))
+        return complete_settings(
+            TrainingConfig(**settings), read_data(tmp_path), family_of(family).config()
+        )
 
     shaken = [labelled(alloy(seed)) for seed in range(40)]
     usual = completed(shaken)
@@ -181,6 +185,11 @@ def test_settings_that_follow_from_the_data(tmp_path):
 
     relaxed = [with_energy(Atoms([z]), z + e) for z in range(1, 41) for e in (0, 1)]
     assert (completed(relaxed).batch_atoms, completed(relaxed).start_weights) == (120, (3, 1, 3))
+
+    assert completed(shaken, "equivariant").weight_decay == pytest.approx(0.01)
+    assert completed(shaken, "equivariant").energy_weight == 3
+    assert completed(relaxed, "equivariant").start_weights == pytest.approx((0.3, 1, 3))
+    assert completed(relaxed, "equivariant", energy_weight=3).start_weights == (3, 1, 3)
 
 
 def test_best_and_last_models(tmp_path):
@@ -296,3 +305,14 @@ def test_orthogonalize_keeps_directions_and_evens_out_sizes():
         assert ((core.diag() - 1).abs() < 0.35).all()
         torch.testing.assert_close(core, core.diag().diag(), atol=2e-3, rtol=0)
     assert not orthogonalize([torch.zeros(3, 2)])[0].any()
+
+
+@pytest.mark.parametrize("instruction_set", instruction_sets())
+@pytest.mark.parametrize("size", [1, 11, 32, 83])
+def test_native_orthogonalization_matches_torchs(instruction_set, size):
+    stack = torch.randn(5, size, size, generator=torch.Generator().manual_seed(0))
+    stack[2] = 0
+    (expected,) = orthogonalize([stack.double()])
+    for dtype, tolerance in [(torch.float64, 1e-9), (torch.float32, 1e-3)]:
+        result = orthogonalize_natively(stack.to(dtype, copy=True), instruction_set)
+        torch.testing.assert_close(result.double(), expected, atol=tolerance, rtol=0)

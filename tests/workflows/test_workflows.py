@@ -18,16 +18,17 @@ import minidp
 from minidp import InputError
 from minidp.cli import main
 from minidp.data import read_data
+from minidp.native.edges import NeighborSearch
 from tests.data.test_data import write_system
 from tests.helpers import alloy, crystal, labelled, methanol, random_potential, small_run
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    """With three models, of which one has other cutoffs, and some frames."""
+    """With three models, of which one has another family and cutoff, and some frames."""
     monkeypatch.chdir(tmp_path)
     elements = ["H", "C", "O", "Ni", "Cu"]
-    for seed, more in enumerate([{}, {}, {"cutoff": 4.5, "angle_cutoff": 2.5}]):
+    for seed, more in enumerate([{}, {}, {"cutoff": 4.5, "family": "equivariant"}]):
         random_potential(seed=seed, elements=elements, **more).save(f"m{seed}")
     write("a.xyz", [*(labelled(crystal(seed)) for seed in range(8)), labelled(methanol())])
 
@@ -135,11 +136,8 @@ def deviation(atoms, models):
 def test_an_ensemble_shares_one_neighbour_search(monkeypatch):
     atoms, models, searches = crystal(), ["m0", "m1", "m2"], []
     each, expected = [minidp.load(m).predict(atoms) for m in models], deviation(atoms, models)
-    search = minidp.potential.ensemble.find_neighbors
-    monkeypatch.setattr("minidp.potential.potential.find_neighbors", None)
-    monkeypatch.setattr(
-        "minidp.potential.ensemble.find_neighbors", lambda *a: searches.append(a) or search(*a)
-    )
+    find = NeighborSearch.find
+    monkeypatch.setattr(NeighborSearch, "find", lambda *a: searches.append(a) or find(*a))
     atoms.calc = minidp.Calculator(models)
     assert atoms.get_potential_energy() == pytest.approx(np.mean([r.energy for r in each]))
     assert_allclose(atoms.get_forces(), np.mean([r.forces for r in each], 0), atol=1e-10)

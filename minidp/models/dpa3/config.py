@@ -67,7 +67,7 @@ class _Keys(ImportedKeys):
 
 
 class DPA3Config(_Keys, ModelConfig):
-    """Message passing over atoms, edges and angles. See [the model](model.md)."""
+    """Message passing over atoms, edges and angles. See [its equations](model.md)."""
 
     presets = PRESETS
 

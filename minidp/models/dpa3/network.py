@@ -61,7 +61,8 @@ class FamilyNetwork(Network[DPA3Architecture]):
         return on_edges + (model.layers - 1) * angles * (model.edge_dim + model.angle_dim)
 
     def hidden_matrices(self) -> list[Tensor]:
-        return [weight for weight in self.layers.parameters() if weight.dim() == 2]
+        weights = [*self.layers.parameters(), *self.fitting.hidden.parameters()]
+        return [weight for weight in weights if weight.dim() == 2]
 
     def kernel_settings(self) -> ctypes.Structure:
         return kernels.settings(self.model)

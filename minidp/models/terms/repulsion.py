@@ -15,6 +15,8 @@ from torch import Tensor, nn
 
 from minidp.config import Architecture
 from minidp.graph import Graph
+from minidp.native import instruction_sets
+from minidp.native.edges import any_contact
 from minidp.nn.switches import switch
 
 BLIND_BELOW = 0.8  # of the contact distance
@@ -67,6 +69,8 @@ class Repulsion(nn.Module):
     def contacts(self, graph: Graph) -> Contacts | None:
         """None in ordinary geometries, where the repulsion costs only this check."""
         table, types = self.contact_distances.numpy(), graph.types.numpy()
+        if instruction_sets() and not any_contact(graph, table):
+            return None
         vectors = graph.vectors.numpy()
         squares = np.einsum("ex,ex->e", vectors, vectors)
         edges = np.flatnonzero(squares < float(table.max()) ** 2)

@@ -3,7 +3,7 @@
 import numpy as np
 from ase.data import chemical_symbols
 
-from minidp.config import TrainingConfig
+from minidp.config import ModelConfig, TrainingConfig
 from minidp.core.targets import TARGETS
 from minidp.data import Frames, Sampler
 from minidp.data.composition import fit_composition
@@ -16,12 +16,12 @@ DECAY_EPOCHS, MOST_DECAY, LIGHT_DECAY = 5, 0.1, 1e-3
 SHORT_WAY = 0.5  # Å
 
 
-def _weight_decay(config: TrainingConfig, frames: Frames) -> float:
+def _weight_decay(config: TrainingConfig, frames: Frames, scale: float) -> float:
     """Small data is seen so often that its noise is learnt, unless weights fade in a few epochs."""
     if config.init_from or config.optimizer == "adamw":  # the parent, or the tables, would fade
         return LIGHT_DECAY
     steps = DECAY_EPOCHS * Sampler(frames.sizes, config).count(0)
-    return min(MOST_DECAY, 1 / (config.learning_rate * steps))
+    return scale * min(MOST_DECAY, 1 / (config.learning_rate * steps))
 
 
 def _nearly_relaxed(frames: Frames) -> bool:
@@ -37,7 +37,7 @@ def _nearly_relaxed(frames: Frames) -> bool:
     return bool(rows) and bool(np.mean(gaps) > SHORT_WAY * lengths / atoms)
 
 
-def complete_settings(config: TrainingConfig, frames: Frames) -> TrainingConfig:
+def complete_settings(config: TrainingConfig, frames: Frames, model: ModelConfig) -> TrainingConfig:
     """Checkpoints store the result, so that a later release's defaults cannot alter the run."""
     if config.steps is None and not (config.epochs or config.minutes):
         config = config.model_copy(update={"minutes": MINUTES})
@@ -48,9 +48,14 @@ def complete_settings(config: TrainingConfig, frames: Frames) -> TrainingConfig:
         atoms = max(BATCH_ATOMS, ATOMS_PER_ELEMENT * len(frames.elements))
         config = config.model_copy(update={"batch_atoms": atoms})
     if config.weight_decay is None:
-        config = config.model_copy(update={"weight_decay": _weight_decay(config, frames)})
+        config = config.model_copy(
+            update={"weight_decay": _weight_decay(config, frames, model.decay_scale)}
+        )
     # On such forces alone the network would learn to be constant, and not recover.
     if config.start_weights is None and _nearly_relaxed(frames):
+        if "energy_weight" not in config.model_fields_set:
+            weight = config.loss_weights()["energy"] * model.relaxed_energy_scale
+            config = config.model_copy(update={"energy_weight": weight})
         weights = tuple(config.loss_weights().get(label, 0.0) for label in TARGETS)
         config = config.model_copy(update={"start_weights": weights})
     return config

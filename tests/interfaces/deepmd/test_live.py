@@ -67,7 +67,7 @@ EXPORTS = {
     "compressed": {"angle_dim": 4, "angle_node_dim": 4, "angle_edge_dim": 4, "max_edges": 14},
     "fixed sel": {"radial_basis": "inverse", "switch": "polynomial", "smooth_edge_update": False}
     | {"max_edges": 30, "max_angle_edges": 12, "angle_norm": 12, "fitting_dims": [5, 10, 10]},
-    "conditioned": CONDITIONED,
+    "conditioned": CONDITIONED | {"head_dim": 3},
 }
 
 

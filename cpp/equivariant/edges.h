@@ -1,0 +1,148 @@
+// A later layer's sums over one atom's edges, with channels in the lanes:
+//
+//     S_ab = Σ_j R_l(r_j) Y_a(û_j) sent_b(j),    R_l = basis · W_l,    l = the degree of a
+#pragma once
+#include "geometry.h"
+
+namespace {
+
+template <int degree> class Edges {
+  public:
+    Edges(const State& state, Worker& worker, Index l, Index atom)
+        : s(state),
+          worker(worker),
+          l(l),
+          w(state.weights.layers[l]),
+          place(atom % tile),
+          count(state.graph.edges_of(atom)),
+          width(worker.radial.width),
+          sent_size(components(w.before)),
+          sent(state.sent[l].rows),
+          far_rows(worker.ids + count) {
+        for (Index k = 0, edge = s.graph.offsets[atom]; k < count; ++k, ++edge)
+            worker.ids[k] = edge, far_rows[k] = s.graph.neighbors[edge] * sent_size;
+    }
+
+    NOINLINE void forward(Matrix sums) const {
+        const Geometry<degree> g(s, worker, worker.ids, count, false);
+        const Matrix radial = worker.radial;
+        expand(radial, g, 0);
+        for (int b = 0; b < sent_size; ++b) {
+            for (Index c = 0; c < width; c += lanes) {
+                Lanes sum[size] = {};
+                for (Index k = 0; k < count; ++k) {
+                    const Lanes far = sent.get(far_rows[k] + b, c);
+                    Lanes x[degrees];
+                    UNROLLED(d, degrees) x[d] = radial.get(k * degrees + d, c) * far;
+                    sum[0] += x[0];
+                    UNROLLED(a, size) if (a) add_product(sum[a], x[degree_of(a)], g.y(k, a));
+                }
+                UNROLLED(a, size) sums.set(b * tile_rows(degree) + row_of(place, a), c, sum[a]);
+            }
+        }
+    }
+
+    NOINLINE void backward(Matrix dsums) const {
+        const Geometry<degree> g(s, worker, worker.ids, count, !training);
+        const Matrix dsent = worker.dsent_of(l)->rows, radial = worker.radial,
+                     slopes = worker.slopes;
+        expand(radial, g, 0);
+        if (!training) expand(slopes, g, 1);
+        // This atom's rows, side by side, so that each is a constant distance from the first.
+        Lanes* const packed = worker.packed;
+        for (Index c = 0, i = 0; c < width; c += lanes) {
+            for (int b = 0; b < sent_size; ++b) {
+                UNROLLED(a, size)
+                packed[i++] = dsums.get(b * tile_rows(degree) + row_of(place, a), c);
+            }
+        }
+        for (Index k = 0; k < count; ++k) {
+            Lanes dlength{};
+            const Lanes* dsum = packed;
+            for (Index c = 0; c < width; c += lanes) {
+                Lanes r[degrees], dr[degrees] = {};
+                UNROLLED(d, degrees) r[d] = radial.get(k * degrees + d, c);
+                for (int b = 0; b < sent_size; ++b, dsum += size) {
+                    const Lanes far = sent.get(far_rows[k] + b, c);
+                    Lanes dx[degrees] = {dsum[0]}, dfar = dsent.get(far_rows[k] + b, c);
+                    UNROLLED(a, size) if (a) add_product(dx[degree_of(a)], dsum[a], g.y(k, a));
+                    UNROLLED(d, degrees)
+                    add_product(dr[d], dx[d], far), add_product(dfar, dx[d], r[d]);
+                    dsent.set(far_rows[k] + b, c, dfar);
+                }
+                UNROLLED(d, degrees) {
+                    if (training) radial.set(k * degrees + d, c, dr[d]);
+                    if (!training) add_product(dlength, dr[d], slopes.get(k * degrees + d, c));
+                }
+            }
+            if (!training) write_gradient(g, k, dlength);
+        }
+        if (training) learn_radial(g, radial);
+    }
+
+  private:
+    static constexpr int degrees = degree + 1, size = components(degree);
+    const State& s;
+    Worker& worker;
+    const Index l;
+    const LayerWeights& w;
+    const int place;  // in its tile
+    const Index count, width;
+    const int sent_size;
+    const Matrix sent;
+    Index* const far_rows;  // where each neighbour's rows of `sent` start
+
+    // Row k degrees + l of `out` becomes R_l of edge k, or with `slope` its derivative by r.
+    NOINLINE void expand(const Matrix out, const Geometry<degree>& g, int slope) const {
+        constexpr int together = std::min<int>(lanes, 8 / planes);
+        for (int d = 0; d < degrees; ++d) {
+            for (Index c = 0; c < width; c += lanes) {
+                const auto [first, step] = w.radial.matrices[d].forward.column(c);
+                for (Index k = 0; k < count; k += together) {
+                    Lanes sum[together] = {};
+                    for (Index n = 0; n < s.model.radial_size; ++n) {
+                        const Vec weight = vec(first + n * step);
+                        const Real* values = g.block(k).basis[slope][n] + g.lane(k);
+                        const Real* tangents = g.block(k).basis[1][n] + g.lane(k);
+                        UNROLLED(i, together) sum[i] += make(values[i], tangents[i]) * weight;
+                    }
+                    UNROLLED(i, together) out.set((k + i) * degrees + d, c, sum[i]);
+                }
+            }
+        }
+    }
+
+    void learn_radial(const Geometry<degree>& g, Matrix dradial) const {
+        for (Index c = 0; c < width; c += lanes) {
+            for (Index n = 0; n < s.model.radial_size; ++n) {
+                Lanes sum[degrees] = {};
+                for (Index k = 0; k < count; ++k) {
+                    UNROLLED(d, degrees) sum[d] += dradial.get(k * degrees + d, c) * g.basis(k, n);
+                }
+                UNROLLED(d, degrees)
+                worker.learn.vector(w.radial.matrices[d], n * width + c, sum[d]);
+            }
+        }
+    }
+
+    // The derivatives by the harmonics have a loop of their own, or the registers would not
+    // suffice.
+    INLINE void write_gradient(const Geometry<degree>& g, Index k, Lanes dlength) const {
+        const Matrix radial = worker.radial.from(k * degrees), far = sent.from(far_rows[k]);
+        const Lanes* dsum = worker.packed;
+        Lanes dy[size] = {};
+        for (Index c = 0; c < width; c += lanes) {
+            for (int b = 0; b < sent_size; ++b, dsum += size) {
+                UNROLLED(a, size)
+                if (a) add_product(dy[a], dsum[a], radial.get(degree_of(a), c) * far.get(b, c));
+            }
+        }
+        UNROLLED(x, 3) {
+            Lanes sum = dlength * g.block(k).unit[x][g.lane(k)];
+            UNROLLED(a, size) if (a) sum += dy[a] * g.block(k).y[1 + x][a][g.lane(k)];
+            add_gradient(s, l, g.ids[k], x, value(sum_lanes(sum)));
+        }
+    }
+};
+
+}  // namespace

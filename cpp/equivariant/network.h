@@ -1,0 +1,133 @@
+// One sweep forward through the network and one back. Start reading here.
+//
+// With plain numbers that is the force pass, and with dual numbers the training pass, as
+// dpa3/network.h explains.
+#pragma once
+#include "layer.h"
+
+namespace {
+
+// Calls use(row, column, place in the caller's array) for a tile's first features.
+template <class Use> void for_nodes(const State& s, Index index, const Use& use) {
+    const Index n = s.model.node_dim;
+    for (Index i = 0; i < s.atoms_in(index); ++i) {
+        for (Index c = 0; c < n; ++c) use(i, c, (index * tile + i) * n + c);
+    }
+}
+
+inline void read_nodes(const State& s, Index index) {
+    const Matrix h = s.h[0][index];
+    const Real* nodes = static_cast<const Real*>(s.call.nodes.data);
+    h.clear(tile);
+    for_nodes(s, index,
+              [&](Index i, Index c, Index at) { h.set_one(i, c, make<Real>(nodes[at], 0)); });
+}
+
+// Calls use(row in a tile's features, row in `sent`, column).
+template <class Use> void for_sent(int degree, Index index, Index width, const Use& use) {
+    for (int atom = 0; atom < tile; ++atom) {
+        for (int b = 0; b < components(degree); ++b) {
+            for (Index c = 0; c < width; c += lanes)
+                use(row_of(atom, b), (index * tile + atom) * components(degree) + b, c);
+        }
+    }
+}
+
+inline void send(const State& s, Worker& worker, Index l, Index index) {
+    const LayerWeights& w = s.weights.layers[l];
+    const Matrix x = worker.x, sent = s.sent[l].rows;
+    w.message.forward(x, s.h[l][index]);
+    for_sent(w.before, index, x.width,
+             [&](Index i, Index row, Index c) { sent.set(row, c, x.get(i, c)); });
+}
+
+// Runs once every thread has finished layer l's edges: any of them may end on these atoms.
+inline void send_backward(const State& s, std::vector<Worker>& workers, Worker& worker, Index l,
+                          Index index) {
+    const LayerWeights& w = s.weights.layers[l];
+    const Matrix dx = worker.x;
+    dx.clear(tile_rows(w.before));
+    for (Worker& other : workers) {
+        const Matrix part = other.dsent_of(l)->rows;
+        for_sent(w.before, index, dx.width,
+                 [&](Index i, Index row, Index c) { dx.add(i, c, part.get(row, c)); });
+    }
+    w.message.backward(worker.learn, s.h[l][index], s.dh[index], dx);
+}
+
+// Each call of `step` ends when all threads have finished it.
+inline void sweep(const State& s, std::vector<Worker>& workers) {
+    const Call& call = s.call;
+    const Index last = s.model.layers - 1;
+    const auto step = [&](Index backward_layer, const auto& work) {
+        in_parallel(call.threads, [&](Index thread) {
+            Worker& worker = workers[thread];
+            if (const AllTiles* d = backward_layer < 0 ? nullptr : worker.dsent_of(backward_layer))
+                d->rows.clear(s.tiles * d->each);
+            for (Index index = worker.begin; index < worker.end; ++index) work(worker, index);
+        });
+    };
+    constexpr Index none = -1;
+    if (training || !call.weights_packed) {
+        in_parallel(call.threads, [&](Index thread) {
+            if (!call.weights_packed) s.weights.pack(thread);
+            if (training) std::fill_n(workers[thread].learn.gradients, s.weights.gradient_size, 0);
+        });
+    }
+
+    step(none,
+         [&](Worker& worker, Index index) { read_nodes(s, index), send(s, worker, 0, index); });
+    for (Index l = 0; l < last; ++l) {
+        step(none, [&](Worker& worker, Index index) {
+            const Layer layer(s, worker, l, index);
+            layer.forward(), layer.write(s.h[l + 1][index]);
+            send(s, worker, l + 1, index);
+        });
+    }
+    step(last, [&](Worker& worker, Index index) {
+        const Layer layer(s, worker, last, index);
+        layer.forward(), layer.write(worker.fitting.input());
+        s.dh[index].clear(s.dh.each);
+        worker.fitting.run(index * tile, s.atoms_in(index), worker.learn, s.dh[index]);
+        layer.backward();
+    });
+    for (Index l = last - 1; l >= 0; --l) {
+        step(l, [&](Worker& worker, Index index) {
+            send_backward(s, workers, worker, l + 1, index);
+            const Layer layer(s, worker, l, index);
+            if (!s.kept(l)) layer.forward();
+            layer.backward();
+        });
+    }
+    if (!training) return;
+
+    step(none, [&](Worker& worker, Index index) {
+        send_backward(s, workers, worker, 0, index);
+        for_nodes(s, index, [&](Index i, Index c, Index at) {
+            static_cast<Real*>(call.node_gradient.data)[at] = tangent(s.dh[index].get_one(i, c));
+        });
+    });
+    std::vector<const Real*> gradients;
+    for (const Worker& worker : workers) gradients.push_back(worker.learn.gradients);
+    in_parallel(call.threads, [&](Index thread) { s.weights.write_gradients(thread, gradients); });
+}
+
+inline Status run(Call& call) {
+    State state(call);
+    // An atom's own work costs about as much as this many edges.
+    const std::vector<Index> bounds = state.graph.split(call.threads, [&](Index atom) {
+        return state.graph.edges_of(atom) + state.model.node_dim;
+    });
+    const auto tile_at = [&](Index t) {
+        return t == call.threads ? state.tiles : (bounds[t] + tile / 2) / tile;
+    };
+    std::vector<Worker> workers;
+    for (Index t = 0; t < call.threads; ++t)
+        workers.emplace_back(state, tile_at(t), tile_at(t + 1));
+    call.workspace_needed = state.arena.needed();
+    if (!state.arena.fits()) return workspace_too_small;
+    sweep(state, workers);
+    return done;
+}
+
+}  // namespace

@@ -1,0 +1,1 @@
+"""The equivariant family. docs/equivariant.md has its equations on one page."""

@@ -1,0 +1,143 @@
+"""`cpp/graph/edges.cpp`: edges from a list with a skin, and forces from their gradient."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minidp.core.errors import GeometryError
+from minidp.core.structure import Reach, Structure
+from minidp.graph import Graph, Neighbors, find_neighbors
+from minidp.graph.neighbors import MAX_NEIGHBORS, MIN_SPACING, found_pairs
+from minidp.native.library import call, instruction_sets
+
+SKIN = 1.0  # Å
+_ATOMS_FOR_A_THREAD = 500  # of vesin's, which take a while to start
+_call = functools.partial(call, "graph")
+
+
+class NeighborSearch:
+    """`find_neighbors`, faster. While it is given one system that moves little, it searches only
+    when the atoms have used up a skin."""
+
+    def __init__(self, reach: Reach) -> None:
+        self._reach, self._skin = reach, 0.0
+        self._searched: Structure | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NeighborSearch, (self._reach,)
+
+    def find(self, structure: Structure) -> Neighbors:
+        if not instruction_sets():
+            return find_neighbors(structure, self._reach)
+        # Our own copy, laid out as the C++ reads it.
+        positions, cell = (
+            np.array(x, np.float64, order="C") for x in (structure.positions, structure.cell)
+        )
+        structure = Structure(
+            structure.numbers,
+            positions,
+            cell,
+            structure.pbc.copy(),
+            structure.source,
+            structure.index,
+        )
+        used = self._skin_used(structure)
+        if fresh := not used < self._skin:
+            try:
+                # Unrelated structures, one after another, would only pay for a skin.
+                self._search(structure, SKIN if used < self._skin + SKIN / 2 else 0.0)
+            except GeometryError:  # perhaps only because of the skin
+                return find_neighbors(structure, self._reach)
+        return self._select(structure, fresh)
+
+    def _skin_used(self, now: Structure) -> float:
+        """A bound on how much nearer any pair outside the list has come, since the search."""
+        then = self._searched
+        if then is None or len(now) != len(then) or now.pbc.tobytes() != then.pbc.tobytes():
+            return math.inf
+        moves, shrinkage = now.positions - then.positions, 0.0
+        if now.cell.tobytes() != then.cell.tobytes():
+            strain = self._inverse @ (now.cell - then.cell)
+            moves -= then.positions @ strain
+            shrinkage = float(np.linalg.norm(strain)) * (self._reach.cutoff + self._skin)
+        return 2 * math.sqrt(np.einsum("ax,ax->a", moves, moves).max()) + shrinkage
+
+    def _search(self, structure: Structure, skin: float) -> None:
+        self._searched, atoms = None, len(structure)
+        threads = min(torch.get_num_threads(), 1 + atoms // _ATOMS_FOR_A_THREAD)
+        with found_pairs(structure, self._reach.cutoff + skin, False, threads) as (
+            pairs,
+            vectors,
+            _,
+        ):
+            self._inverse = np.zeros((3, 3))
+            if structure.pbc.any():
+                self._inverse[:, structure.pbc] = np.linalg.pinv(structure.cell[structure.pbc])
+            self._starts = np.empty(atoms + 1, np.int64)
+            self._candidates = np.empty((2 * len(pairs), 4), np.int32)
+            _call(
+                "list_candidates",
+                *(atoms, structure.positions, self._inverse),
+                *(len(pairs), pairs, vectors),
+                *(self._starts, self._candidates),
+            )
+        self._searched, self._skin = structure, skin
+
+    def _select(self, structure: Structure, fresh: bool) -> Neighbors:
+        atoms, reach, threads = len(structure), self._reach, torch.get_num_threads()
+        listed = atoms, structure.positions, structure.cell, self._starts, self._candidates
+        counts, nearest = np.empty(atoms, np.int64), np.empty(atoms)
+        _call("count_edges", *listed, float(reach.cutoff), not fresh, threads, counts, nearest)
+        if nearest.min() < MIN_SPACING or counts.max() > MAX_NEIGHBORS:
+            return find_neighbors(structure, reach)  # which says if anything is wrong
+        if reach.max_edges:
+            counts = np.minimum(counts, min(reach.max_edges, MAX_NEIGHBORS))
+        ends = counts.cumsum()
+        found = Neighbors(counts, np.empty(ends[-1], np.int64), np.empty((ends[-1], 3)))
+        _call("write_edges", *listed, ends, threads, found.indices, found.vectors)
+        return found
+
+
+def _edges(graph: Graph) -> list[Tensor]:
+    return [x.contiguous() for x in (graph.edge_offsets, graph.neighbors, graph.vectors)]
+
+
+def any_contact(graph: Graph, limits: np.ndarray) -> bool:
+    """Whether an edge is shorter than its two types' entry."""
+    limits, types = np.ascontiguousarray(limits, np.float64), graph.types.contiguous()
+    table = len(limits), limits, float(limits.max())
+    return bool(_call("any_contact", graph.atom_count, types, *_edges(graph), *table))
+
+
+class _Forces(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, gradient: Tensor, graph: Graph, scale: float) -> tuple[Tensor, Tensor]:
+        ctx.edges = graph.frame_count, graph.atom_offsets.contiguous(), *_edges(graph)
+        ctx.scale, ctx.shape = scale, gradient.shape
+        forces = gradient.new_empty((graph.atom_count, 3))
+        strain = gradient.new_empty((graph.frame_count, 3, 3))
+        _call("forces", *ctx.edges, gradient.contiguous(), scale, forces, strain)
+        return forces, strain
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, forces: Tensor, strain: Tensor) -> tuple[Tensor, None, None]:
+        result = forces.new_empty(ctx.shape)
+        _call(
+            "forces_backward",
+            *ctx.edges,
+            result,
+            ctx.scale,
+            forces.contiguous(),
+            strain.contiguous(),
+        )
+        return result, None, None
+
+
+def forces_and_strain(graph: Graph, gradient: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+    """From the energy's gradient by the edge vectors, which is `scale` times `gradient`."""
+    return _Forces.apply(gradient, graph, scale)

@@ -1,0 +1,70 @@
+"""The search with a skin, against a new search at every step."""
+
+import numpy as np
+import pytest
+from ase import Atoms
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from minidp import InputError
+from minidp.core.structure import Reach, Structure
+from minidp.graph import find_neighbors
+from minidp.native import edges
+from minidp.native.edges import NeighborSearch
+from tests.helpers import crystal, needs_native
+
+pytestmark = needs_native
+
+
+def assert_finds_all(search, atoms, reach):
+    structure = Structure.from_atoms(atoms, "here")
+    found, expected = search.find(structure), find_neighbors(structure, reach)
+    assert_array_equal(found.counts, expected.counts)
+    assert_array_equal(found.indices, expected.indices)
+    assert_allclose(found.lengths, expected.lengths, atol=1e-9)
+    others = found.indices != found.owners  # an atom's own images come in pairs of equal length
+    assert_allclose(found.vectors[others], expected.vectors[others], atol=1e-9)
+
+
+@given(st.integers(0, 10**6), st.tuples(*[st.booleans()] * 3), st.sampled_from([None, 7]))
+def test_any_sequence_of_changes(seed, pbc, cap):
+    rng, atoms, reach = np.random.default_rng(seed), crystal() * (2, 1, 1), Reach(4.0, cap)
+    atoms.pbc, search = pbc, NeighborSearch(reach)
+    atoms.positions[2] += 30 * atoms.cell[1]
+    squeeze = np.eye(3) + rng.normal(0, 0.01, (3, 3))
+    for change in rng.choice(5, 30, p=[0.4, 0.25, 0.25, 0.05, 0.05]):
+        if change in (1, 2):
+            atoms.set_cell(atoms.cell @ squeeze, scale_atoms=change == 1)
+        if change == 3:
+            atoms.wrap()
+        if change == 4:
+            atoms.pbc[0] = not atoms.pbc[0]
+        atoms.positions += rng.normal(0, 0.04, (len(atoms), 3))
+        assert_finds_all(search, atoms, reach)
+
+
+def test_a_pair_that_closes_in_from_outside_the_skin_and_how_often_it_searches(monkeypatch):
+    searches, found_pairs = [], edges.found_pairs
+    monkeypatch.setattr(edges, "found_pairs", lambda *a: searches.append(a) or found_pairs(*a))
+    search = NeighborSearch(Reach(4.0))
+    for x in np.arange(4, 1, -0.021):
+        assert_finds_all(search, Atoms("H2", [(-x, 0, 0), (x, 0, 0)]), Reach(4.0))
+    assert len(searches) == 7
+
+
+def test_threads(threads):
+    threads(3)
+    atoms, search = crystal() * 7, NeighborSearch(Reach(4.0))
+    for seed in range(3):
+        atoms.rattle(0.02, seed)
+        assert_finds_all(search, atoms, Reach(4.0))
+
+
+@pytest.mark.parametrize(("x", "message"), [(0.001, "same place"), (np.nan, "finite position")])
+def test_a_run_that_breaks_within_the_skin(x, message):
+    search = NeighborSearch(Reach(4.0))
+    for _ in range(2):
+        search.find(Structure.from_atoms(Atoms("H2", [(0, 0, 0), (0.45, 0, 0)]), "here"))
+    with pytest.raises(InputError, match=message):
+        search.find(Structure.from_atoms(Atoms("H2", [(0, 0, 0), (x, 0, 0)]), "here"))
