@@ -1,6 +1,5 @@
 """Every preset of both families on water: a force call through ASE, and its memory."""
 
-import itertools
 import multiprocessing
 import tempfile
 import time
@@ -16,18 +15,18 @@ import minidp
 from minidp.config.model import FAMILIES, family_of
 
 BASELINE = "dpa3", "medium"
-STEP = 0.005  # Å along each axis: an atom's move in a step of MD
+DRIFT, JITTER = 0.02, 0.003  # Å in a call: as far as the fastest atom, and a usual one, go in MD
 
 
 def moving(model: Path, inputs: Path, repeat: int) -> Callable[[], None]:
-    """A force call on atoms that move in straight lines, and so use up the skin as in MD."""
+    """A force call on atoms that drift, and so use up the skin as in MD, but never collide."""
     atoms = water(inputs, [repeat] * 3)
     atoms.calc = minidp.Calculator(model, device="cpu")
-    steps = np.random.default_rng(0).normal(0, STEP, (len(atoms), 3))
-    calls = itertools.count()
+    rng, start = np.random.default_rng(0), atoms.positions.copy()
 
     def call() -> None:
-        atoms.positions += steps if next(calls) // 100 % 2 == 0 else -steps
+        start[:, 0] += DRIFT
+        atoms.positions = start + rng.normal(0, JITTER, start.shape)
         atoms.get_forces()
 
     return call

@@ -11,30 +11,35 @@ from accuracy import result_of
 from common import hardware, number, parser_for, print_table, seconds, water
 
 import minidp
-from minidp.models.dpa3.config import PRESETS
+from minidp.config.model import DEFAULT_FAMILY, FAMILIES
+
+PRESETS = ["small", "medium", "large"]
 
 
-def force_call(preset: str, inputs: Path) -> float:
+def force_call(overrides: list[str], inputs: Path) -> float:
     with tempfile.TemporaryDirectory() as folder:
         config = {"data": {"train": inputs / "data/water/data_0"}, "output": folder}
-        overrides = [f"model.preset={preset}", "training.steps=0", "training.report=false"]
+        overrides = [*overrides, "training.steps=0", "training.report=false"]
         potential, atoms = minidp.train(config, overrides), water(inputs)
     return seconds(lambda: potential.predict(atoms), 50)
 
 
 def main() -> None:
     parser = parser_for(__doc__)
+    parser.add_argument("--family", choices=FAMILIES, default=DEFAULT_FAMILY)
     parser.add_argument("--presets", nargs="+", choices=PRESETS, default=list(PRESETS))
     parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--runs", type=lambda p: Path(p).absolute(), default="runs/accuracy")
     options, rows = parser.parse_args(), []
     print(hardware())
     for preset in options.presets:
-        overrides = [f"model.preset={preset}"] * (preset != "medium")
+        # Defaults are left out, so that a run's folder is the one that accuracy.py names.
+        overrides = [] if options.family == DEFAULT_FAMILY else [f"model.family={options.family}"]
+        overrides += [] if preset == "medium" else [f"model.preset={preset}"]
         settings = Namespace(**vars(options), overrides=overrides)
         folder, result = result_of(settings, "acetylacetone", "minidp", 0)
         hot = minidp.test(folder, options.inputs / "data/acetylacetone/test_MD_600K.xyz")
-        cost = minidp.inspect(folder)["weights"], 1000 * force_call(preset, options.inputs)
+        cost = minidp.inspect(folder)["weights"], 1000 * force_call(overrides, options.inputs)
         errors = 1000 * result["forces_rmse"], 1000 * hot["forces_rmse"]
         rows.append([f"`{preset}`", *map(number, (*cost, result["steps"], *errors))])
     errors = [f"Force RMSE, {kelvin} K (meV/Å)" for kelvin in (300, 600)]
