@@ -29,6 +29,9 @@ class Network(nn.Module, ABC, Generic[A]):
     The weights are unset until `initialize` or `load_state_dict`.
     """
 
+    # Whether training may also sum forces in C++, which is faster and rounds differently.
+    trains_on_native_sums = True
+
     def __init__(self, model: A) -> None:
         super().__init__()
         self.model = model

@@ -184,7 +184,8 @@ class Potential:
             if contacts:
                 (learnt, gradient), scale = contacts.apply(learnt, scale * gradient), 1.0
 
-            if self.kernels and not atom_stress:
+            native_sums = self.kernels and (network.trains_on_native_sums or not training)
+            if native_sums and not atom_stress:
                 forces, strain = forces_and_strain(graph, gradient, scale)
                 atom_strain = None
             else:

@@ -19,6 +19,8 @@ from minidp.ops.layout import Layout
 
 
 class FamilyNetwork(Network[DPA3Architecture]):
+    trains_on_native_sums = False  # so that format 1 runs resume to the same bits
+
     def build(self) -> None:
         model, self.phi = self.model, Activation.named(self.model.activation)
         self.edge_embedding = Linear([model.radial_functions], model.edge_dim)
