@@ -7,7 +7,7 @@ CPP := $(wildcard cpp/*/*.h cpp/*/*.cpp)
 DIGEST := $(shell cat pyproject.toml constraints.txt cpp/CMakeLists.txt $(CPP) | cksum | tr ' ' -)
 INSTALLED := .venv/installed-$(DIGEST)
 
-.PHONY: demo build test test-slow lint sanitize scatter deepmd docs
+.PHONY: demo build test test-slow lint sanitize scatter deepmd lammps docs
 
 demo: $(INSTALLED)  ## train on data/, test the model, run a short MD
 	$(BIN)/minidp train configs/demo.yaml --overwrite
@@ -19,7 +19,7 @@ build: $(INSTALLED)
 test: $(INSTALLED)
 	$(PYTEST) -m "not slow" $(PYTEST_FLAGS)
 
-test-slow: $(INSTALLED)  ## a real DeePMD-kit, several ranks, and the examples
+test-slow: $(INSTALLED)  ## a real DeePMD-kit, the pair style, several ranks, and the examples
 	$(PYTEST) -m slow $(PYTEST_FLAGS)
 
 lint: $(INSTALLED)
@@ -44,6 +44,12 @@ deepmd: .venv-deepmd/bin/dp  ## a real DeePMD-kit, for the tests and benchmarks 
 	.venv-deepmd/bin/pip install --quiet --constraint constraints.txt \
 		torch deepmd-kit==3.2.0 mpich e3nn ase vesin==0.6.2 vesin-torch==0.6.2
 	rm -f .venv-deepmd/lib/python*/site-packages/deepmd/lib/libdeepmd_op_pt.so
+
+lammps: .venv-lammps/bin/lmp  ## LAMMPS's wheel, with MPI and its headers, for the pair style's tests
+
+.venv-lammps/bin/lmp:
+	$(PYTHON) -m venv .venv-lammps
+	.venv-lammps/bin/pip install --quiet 'lammps[mpi]==2025.7.22.4.0'
 
 docs: $(INSTALLED)  ## docs/config.md, from the schema
 	$(BIN)/python docs/make_config_page.py > docs/config.md

@@ -1,6 +1,6 @@
-# The native kernels: one library for each family, instruction set and precision.
-# They link against neither torch nor Python.
-cmake_minimum_required(VERSION 3.20)
+# The native kernels, one library for each family, instruction set and precision; and libminidp,
+# which opens model files and calls them. None links against torch or Python.
+cmake_minimum_required(VERSION 3.21)
 project(minidp LANGUAGES NONE)
 
 set(FAMILIES dpa3 equivariant)
@@ -13,6 +13,18 @@ if(NOT CMAKE_CXX_COMPILER)
     return()
 endif()
 enable_language(CXX)
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release)
+endif()
+# libminidp finds the kernels beside itself.
+if(SKBUILD)
+    set(libraries minidp/native)
+    set(headers minidp/native/include)
+else()
+    set(libraries lib/minidp)
+    set(headers include)
+endif()
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
@@ -49,13 +61,39 @@ foreach(part ${FAMILIES} muon)
             add_library(${name} MODULE ${part_sources})
             target_compile_definitions(${name} PRIVATE MINIDP_REAL=${type_${precision}})
             target_compile_options(${name} PRIVATE ${flags_${set}})
-            install(TARGETS ${name} DESTINATION minidp/native)
+            install(TARGETS ${name} DESTINATION ${libraries})
         endforeach()
     endforeach()
 endforeach()
 
 add_library(graph MODULE graph/edges.cpp)
-install(TARGETS graph DESTINATION minidp/native)
+install(TARGETS graph DESTINATION ${libraries})
+
+# pip provides it; elsewhere the system does.
+find_path(json nlohmann/json.hpp PATH_SUFFIXES nlohmann_json/include NO_CACHE REQUIRED)
+add_library(minidp SHARED library/minidp.cpp)
+target_include_directories(minidp SYSTEM PRIVATE ${json})
+target_include_directories(minidp INTERFACE $<INSTALL_INTERFACE:${headers}>)
+# Counting an atom's edges and listing them must round alike.
+target_compile_options(minidp PRIVATE -ffp-contract=off)
+set_target_properties(minidp PROPERTIES INTERFACE_LINK_LIBRARIES "")
+set_property(TARGET minidp APPEND PROPERTY LINK_LIBRARIES ${CMAKE_DL_LIBS})
+install(TARGETS minidp EXPORT minidpConfig DESTINATION ${libraries})
+install(EXPORT minidpConfig NAMESPACE minidp:: DESTINATION ${libraries}/cmake)
+install(FILES include/minidp.h DESTINATION ${headers})
+install(DIRECTORY lammps DESTINATION ${libraries})
+
+option(MINIDP_TESTS "Build libminidp's tests, and check it for undefined behaviour")
+if(MINIDP_TESTS)
+    enable_testing()
+    add_executable(test_library tests/test_library.cpp)
+    target_link_libraries(test_library PRIVATE minidp)
+    target_compile_options(minidp PRIVATE -fsanitize=undefined -fno-sanitize-recover=all)
+    target_link_options(minidp PRIVATE -fsanitize=undefined)
+    file(GLOB models ../tests/formats/*/*.safetensors)
+    list(FILTER models EXCLUDE REGEX checkpoint)
+    add_test(NAME library COMMAND test_library ${models})
+endif()
 
 # minidp/native/library.py computes the same digest.
 file(GLOB sources CONFIGURE_DEPENDS */*.h */*.cpp CMakeLists.txt)
@@ -68,4 +106,4 @@ list(SORT digests)
 string(SHA256 digest "${digests}")
 add_library(build MODULE core/build.cpp)
 target_compile_definitions(build PRIVATE MINIDP_SOURCE_DIGEST="${digest}")
-install(TARGETS build DESTINATION minidp/native)
+install(TARGETS build DESTINATION ${libraries})

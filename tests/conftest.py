@@ -6,13 +6,14 @@ import torch
 from hypothesis import settings
 
 from minidp.native import instruction_sets
-from tests.helpers import DEEPMD, FAMILIES, SHARED, has_lammps, has_torch_scatter
+from tests.helpers import DEEPMD, FAMILIES, LAMMPS_WHEEL, SHARED, has_lammps, has_torch_scatter
 
 OPTIONAL = {
     "native": instruction_sets,
     "scatter": has_torch_scatter,
     "deepmd": DEEPMD.is_dir,
     "lammps": has_lammps,
+    "lammps-wheel": LAMMPS_WHEEL.is_dir,
     "shared": SHARED.is_dir,
 }
 

@@ -21,6 +21,7 @@ from minidp.potential import Potential
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 DEEPMD = ROOT / ".venv-deepmd/bin"  # from `make deepmd`
+LAMMPS_WHEEL = ROOT / ".venv-lammps"  # from `make lammps`
 
 
 def has_torch_scatter():
@@ -37,6 +38,7 @@ def has_lammps():
 
 needs_deepmd = pytest.mark.skipif(not DEEPMD.is_dir(), reason="DeePMD-kit is absent: make deepmd")
 needs_lammps = pytest.mark.skipif(not has_lammps(), reason="LAMMPS is absent: see docs/lammps.md")
+needs_lammps_wheel = pytest.mark.skipif(not LAMMPS_WHEEL.is_dir(), reason="absent: make lammps")
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference data is absent")
 needs_native = pytest.mark.skipif(
     not instruction_sets(), reason="the native kernels were not built"

@@ -1,14 +1,18 @@
 import io
 import re
 import runpy
+import shutil
+import subprocess
 import sys
 from contextlib import chdir, redirect_stdout
 from unittest.mock import patch
 
 import pytest
+from ase import Atoms
 from ase.calculators.emt import EMT
 
-from tests.helpers import ROOT, needs_native
+from minidp.interfaces.plugin import library_folder
+from tests.helpers import ROOT, needs_native, random_potential
 
 
 def run(script, *arguments):
@@ -80,6 +84,22 @@ def test_fine_tuning(copper):
     files = (copper[0] / name for name in ("model0", "test.extxyz", "test.extxyz"))
     scratch, tuned = numbers(r"RMSE: (\S+)", run("examples/fine_tune.py", *files, "--steps=20"))
     assert tuned < scratch
+
+
+@needs_native
+@pytest.mark.skipif(not shutil.which("cmake"), reason="CMake is absent")
+def test_the_c_library_through_cmake(tmp_path, family):
+    potential, found = random_potential({"kernels": "torch"}, family=family), library_folder()
+    potential.save(tmp_path / "model.safetensors")
+    subprocess.run(
+        ["cmake", ROOT / "examples/library", f"-Dminidp_DIR={found}/cmake"],
+        cwd=tmp_path,
+        check=True,
+    )
+    subprocess.run(["cmake", "--build", tmp_path], check=True)
+    out = subprocess.check_output([tmp_path / "dimer", tmp_path, "O", "0.7"], text=True)
+    expected = potential.predict(Atoms("OO", [(0, 0, 0), (0.7, 0, 0)]))
+    assert numbers(r"(\S+) eV", out) == pytest.approx([expected.energy, expected.forces[1, 0]])
 
 
 def test_the_config_page_is_current():

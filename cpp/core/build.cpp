@@ -1,19 +1,8 @@
 // What the loader asks before it opens any kernels. Built for every processor.
 #include "core/interface.h"
+#include "core/processor.h"
 
 // So that a checkout can refuse libraries built from other sources.
 EXPORT const char* minidp_source_digest() { return MINIDP_SOURCE_DIGEST; }
 
-// 2 with AVX-512, 1 with AVX2, else 0.
-EXPORT int minidp_processor_level() {
-#if defined(__x86_64__)
-    __builtin_cpu_init();
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;
-    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-                   __builtin_cpu_supports("avx512vl")
-               ? 2
-               : 1;
-#else
-    return 0;
-#endif
-}
+EXPORT int minidp_processor_level() { return processor_level(); }

@@ -41,6 +41,13 @@ struct Call {
     Array node_gradient;
     const Array* weight_gradients;
 
+    // The last rows of `types` and `nodes` may be ghosts: copies of atoms that the caller, or
+    // another rank, owns. They have no edges, and no results. include/minidp.h describes
+    // `exchange`.
+    Index ghosts;
+    void (*exchange)(void* context, double* rows, int width, int reverse);
+    void* context;
+
     Index threads;
     Index spare_bytes;       // that may be spent on keeping results instead of redoing them
     Index weights_packed;    // the workspace still holds these weights from an earlier call

@@ -54,9 +54,11 @@ BINARY operator*(Dual<A> a, Dual<B> b) {
     return Dual{a.value * b.value, a.tangent * b.value + a.value * b.tangent};
 }
 BINARY operator+(Dual<A> a, B b) { return Dual{a.value + b, a.tangent}; }
+BINARY operator+(A a, Dual<B> b) { return b + a; }
 BINARY operator-(Dual<A> a, B b) { return Dual{a.value - b, a.tangent}; }
 BINARY operator-(A a, Dual<B> b) { return Dual{a - b.value, -b.tangent}; }
 BINARY operator*(Dual<A> a, B b) { return Dual{a.value * b, a.tangent * b}; }
+BINARY operator*(A a, Dual<B> b) { return b * a; }
 #undef BINARY
 
 // sum += a b, in fused multiply-adds alone.

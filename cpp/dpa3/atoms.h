@@ -1,6 +1,6 @@
 // Where each atom's edges and angles lie.
 #pragma once
-#include "graph/graph.h"
+#include "graph/far_ends.h"
 #include "model.h"
 
 namespace {

@@ -61,6 +61,7 @@ class EdgeBlock {
     const Index* const neighbors;
     const Index m_rows;
 
+    Index far_end(Index k) const { return worker.far_ends.number(neighbors[k]); }
     Index m_row(Index k) const { return std::min(k, m_rows - 1); }
 
     // Calls use(k, column, φ(L(p_k))) over the atom's edges, given z = e W.
@@ -85,7 +86,7 @@ class EdgeBlock {
             Lanes sum{};
             for (Index k = 0; k < atom.edges; ++k) {
                 const Lanes x = dz.get(k, c);
-                sum += x, dneighbor.add(neighbors[k], c, x);
+                sum += x, dneighbor.add(far_end(k), c, x);
             }
             down.set(atom.index, c, sum);
         }
@@ -147,7 +148,7 @@ class EdgeBlock {
             };
             spread(s.dsums.edge_moments, e.from(k), de.from(k));
             spread(s.dsums.neighbor_moments, layer.nodes.from(neighbors[k]),
-                   worker.dneighbor.from(neighbors[k]));
+                   worker.dneighbor.from(far_end(k)));
             for (int x = 0; !training && x < 3; ++x)
                 s.dshapes[atom.edge + k].w[x] += sum_lanes(dw[x]);
         }

@@ -46,7 +46,8 @@ inline void embed_edges_backward(const State& s, const Worker& worker, const Ato
         de.set(k, c, d * gate * x.slope);
         if (!learn_gate) return;
         s.dterms.pair_own.add(atom.index, c, d * x.y);
-        worker.dpair_neighbor.add(s.graph.neighbors[atom.edge + k], c, d * x.y);
+        worker.dpair_neighbor.add(worker.far_ends.number(s.graph.neighbors[atom.edge + k]), c,
+                                  d * x.y);
     });
     worker.learn.matrix(w.matrix, worker.radial, de, atom.edges);
     worker.learn.bias(w.bias, de, atom.edges);

@@ -1,18 +1,11 @@
-// DPA3's settings. minidp/models/dpa3/kernels.py mirrors them field by field.
+// DPA3's settings, checked.
 #pragma once
 #include "core/runtime.h"
+#include "settings.h"
 
 namespace {
 
-enum RadialBasis : Index { bessel_basis, distance_basis, inverse_basis };
-
-struct Model {
-    Index layers, node_dim, edge_dim, angle_dim, axis_dim, angle_node_dim, angle_edge_dim;
-    Index radial_functions, angle_functions, smooth_edge_update, pair_embedding;
-    double cutoff, switch_start, angle_cutoff, angle_switch_start, edge_norm, angle_norm;
-    Index radial_basis, exponential_switch, inverse_direction, max_angle_edges;
-    ActivationSpec activation;
-};
+using Model = DPA3Model;
 
 inline const Model& checked_model(const Call& call) {
     const Model& m = *static_cast<const Model*>(call.model);

@@ -17,10 +17,18 @@ template <class Work> void for_atoms(const State& s, const Worker& worker, const
 }
 
 template <class Work>
-void for_node_features(const State& s, const Worker& worker, const Work& work) {
-    for (Index i = worker.begin; i < worker.begin + worker.count; ++i) {
+void for_node_features(const State& s, Index first, Index count, const Work& work) {
+    for (Index i = first; i < first + count; ++i) {
         for (Index c = 0; c < s.model.node_dim; ++c) work(i, c, i * s.model.node_dim + c);
     }
+}
+
+inline void read_nodes(const State& s, Index first, Index count) {
+    const Matrix nodes = s.layers[0].nodes;
+    nodes.from(first).clear(count);
+    for_node_features(s, first, count, [&](Index i, Index c, Index place) {
+        nodes.set_one(i, c, make<Real>(static_cast<const Real*>(s.call.nodes.data)[place], 0));
+    });
 }
 
 // Each call of `step` ends when all threads have finished it.
@@ -29,19 +37,28 @@ inline void sweep(const State& s, const std::vector<Worker>& workers) {
     const auto step = [&](const auto& work) {
         in_parallel(call.threads, [&](Index thread) { work(workers[thread]); });
     };
+    const auto ghost_step = [&](const auto& work) {
+        if (!call.ghosts) return;
+        in_parallel(call.threads, [&](Index t) {
+            const Index first = call.ghosts * t / call.threads,
+                        end = call.ghosts * (t + 1) / call.threads;
+            work(workers[t], s.graph.atom_count + first, end - first);
+        });
+    };
     if (!call.weights_packed)
         in_parallel(call.threads, [&](Index thread) { s.weights.pack(thread); });
 
     step([&](const Worker& worker) {
         if (training) std::fill_n(worker.learn.gradients, s.weights.gradient_size, 0);
-        const Matrix nodes = s.layers[0].nodes;
-        worker.own(nodes).clear(worker.count);
-        for_node_features(s, worker, [&](Index i, Index c, Index place) {
-            nodes.set_one(i, c, make<Real>(static_cast<const Real*>(call.nodes.data)[place], 0));
-        });
+        read_nodes(s, worker.begin, worker.count);
         NodeBlock(s, worker, 0).project();
     });
     for (Index l = 0; l < s.model.layers; ++l) {
+        if (l) s.ghosts.fill(s.layers[l].nodes);
+        ghost_step([&](const Worker& worker, Index first, Index count) {
+            if (l == 0) read_nodes(s, first, count);
+            NodeBlock(s, worker, l).project_neighbors(first, count);
+        });
         step([&](const Worker& worker) {
             for_atoms(s, worker, [&](const Atom& atom) {
                 if (l == 0) embed_edges(s, worker, atom);
@@ -58,10 +75,10 @@ inline void sweep(const State& s, const std::vector<Worker>& workers) {
     for (Index l = s.model.layers - 1; l >= 0; --l) {
         step([&](const Worker& worker) {
             for (Matrix x : {worker.dneighbor, worker.dmessage_neighbor, worker.dedge_neighbor}) {
-                x.clear(s.graph.atom_count);
+                x.clear(worker.far_ends.count);
             }
             if (training && s.weights.layers[l].with_pair)
-                worker.dpair_neighbor.clear(s.graph.atom_count);
+                worker.dpair_neighbor.clear(worker.far_ends.count);
             NodeBlock(s, worker, l).update_backward();
             for_atoms(s, worker, [&](const Atom& atom) {
                 EdgeBlock(s, worker, atom, l).backward();
@@ -70,23 +87,32 @@ inline void sweep(const State& s, const std::vector<Worker>& workers) {
         });
         if (l == 0 && !training) return;  // the first node features do not move with the atoms
         step([&](const Worker& worker) { NodeBlock(s, worker, l).project_backward(workers); });
+        ghost_step([&](const Worker& worker, Index first, Index count) {
+            s.dnodes.from(first).clear(count);
+            NodeBlock(s, worker, l).project_neighbors_backward(workers, first, count);
+        });
+        s.ghosts.fold(s.dnodes);
     }
 
     std::vector<const Real*> gradients;
     for (const Worker& worker : workers) gradients.push_back(worker.learn.gradients);
     in_parallel(call.threads, [&](Index thread) {
         s.weights.write_gradients(thread, gradients);
-        for_node_features(s, workers[thread], [&](Index i, Index c, Index place) {
-            static_cast<Real*>(call.node_gradient.data)[place] = tangent(s.dnodes.get_one(i, c));
-        });
+        for_node_features(s, workers[thread].begin, workers[thread].count,
+                          [&](Index i, Index c, Index place) {
+                              static_cast<Real*>(call.node_gradient.data)[place] =
+                                  tangent(s.dnodes.get_one(i, c));
+                          });
     });
 }
 
 inline Status run(Call& call) {
     State state(call);
     const std::vector<Index> bounds = state.graph.split(call.threads, state.model);
+    const std::vector<FarEnds> ends = FarEnds::of(state.graph, bounds);
     std::vector<Worker> workers;
-    for (Index t = 0; t < call.threads; ++t) workers.emplace_back(state, bounds[t], bounds[t + 1]);
+    for (Index t = 0; t < call.threads; ++t)
+        workers.emplace_back(state, bounds[t], bounds[t + 1], ends[t]);
     call.workspace_needed = state.arena.needed();
     if (!state.arena.fits()) return workspace_too_small;
     sweep(state, workers);

@@ -24,47 +24,38 @@ class NodeBlock {
         for_own_terms(layer.terms, [&](Matrix term, const Weight& matrix, const Weight& bias) {
             affine(term, n, matrix, bias, rows);
         });
-        multiply(worker.own(layer.terms.message_neighbor), n, w.node_message.neighbor.forward,
-                 rows);
-        if (w.updates_edges) {
-            multiply(worker.own(layer.terms.edge_neighbor), n, w.edge_self.neighbor.forward, rows);
-        }
-        if (w.with_pair) {
-            multiply(worker.own(layer.terms.pair_neighbor), n, s.weights.pair_neighbor.forward,
-                     rows);
-        }
+        project_neighbors(worker.begin, rows);
     }
 
-    // Runs once every thread has finished its edges: any of them may end on these atoms.
+    // All that ghosts need of that.
+    void project_neighbors(Index first, Index count) const {
+        for_neighbor_terms(layer.terms, [&](Matrix term, const Weight& matrix, auto) {
+            multiply(term.from(first), layer.nodes.from(first), matrix.forward, count);
+        });
+    }
+
+    // These run once every thread has finished its edges: any of them may end on these atoms.
+
     void project_backward(const std::vector<Worker>& workers) const {
         for_own_terms(s.dterms, [&](Matrix dterm, const Weight& matrix, const Weight& bias) {
             worker.learn.bias(bias, dterm, rows);
             worker.learn.through(matrix, n, dn, dterm, rows);
         });
+        project_neighbors_backward(workers, worker.begin, rows);
+    }
+
+    void project_neighbors_backward(const std::vector<Worker>& workers, Index first,
+                                    Index count) const {
         const auto collect = [&](Matrix total, Matrix Worker::* share) {
-            for (const Worker& other : workers) {
-                const Matrix part = worker.own(other.*share);
-                for (Index i = 0; i < rows; ++i) {
-                    for (Index c = 0; c < total.width; c += lanes) total.add(i, c, part.get(i, c));
-                }
-            }
+            for (const Worker& other : workers)
+                other.far_ends.add(total, other.*share, 1, first, first + count);
         };
-        const auto through_neighbors = [&](const Weight& matrix, Matrix dterm,
-                                           Matrix Worker::* share) {
-            dterm.clear(rows), collect(dterm, share);
-            worker.learn.through(matrix, n, dn, dterm, rows);
-        };
-        collect(dn, &Worker::dneighbor);
-        through_neighbors(w.node_message.neighbor, worker.own(s.dterms.message_neighbor),
-                          &Worker::dmessage_neighbor);
-        if (w.updates_edges) {
-            through_neighbors(w.edge_self.neighbor, worker.own(s.dterms.edge_neighbor),
-                              &Worker::dedge_neighbor);
-        }
-        if (w.with_pair) {
-            through_neighbors(s.weights.pair_neighbor, worker.own(s.dterms.pair_neighbor),
-                              &Worker::dpair_neighbor);
-        }
+        collect(s.dnodes, &Worker::dneighbor);
+        for_neighbor_terms(s.dterms, [&](Matrix dterm, const Weight& matrix, auto share) {
+            dterm.from(first).clear(count), collect(dterm, share);
+            worker.learn.through(matrix, layer.nodes.from(first), s.dnodes.from(first),
+                                 dterm.from(first), count);
+        });
     }
 
     void update() const {
@@ -133,6 +124,13 @@ class NodeBlock {
         }
         if (w.updates_angles) use(worker.own(terms.angle_own), w.angle_self.own, w.angle_self.bias);
         if (w.with_pair) use(worker.own(terms.pair_own), s.weights.pair_own, s.weights.pair_bias);
+    }
+
+    template <class Use> void for_neighbor_terms(const NodeTerms& terms, const Use& use) const {
+        use(terms.message_neighbor, w.node_message.neighbor, &Worker::dmessage_neighbor);
+        if (w.updates_edges)
+            use(terms.edge_neighbor, w.edge_self.neighbor, &Worker::dedge_neighbor);
+        if (w.with_pair) use(terms.pair_neighbor, s.weights.pair_neighbor, &Worker::dpair_neighbor);
     }
 
     // For n += scale φ(z): turns z, in place, into its derivative.

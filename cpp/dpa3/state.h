@@ -18,15 +18,15 @@ struct NodeTerms {
     Matrix message_own, message_neighbor, edge_own, edge_neighbor, angle_message_own, angle_own;
     Matrix pair_own, pair_neighbor;  // of the pair embedding, which goes with the first layer
 
-    NodeTerms(Arena& arena, const Model& m, Index atoms, bool pair)
-        : message_own(arena.matrix(atoms, m.node_dim)),
-          message_neighbor(arena.matrix(atoms, m.node_dim)),
-          edge_own(arena.matrix(atoms, m.edge_dim)),
-          edge_neighbor(arena.matrix(atoms, m.edge_dim)),
-          angle_message_own(arena.matrix(atoms, m.edge_dim)),
-          angle_own(arena.matrix(atoms, m.angle_dim)),
-          pair_own(arena.matrix(pair ? atoms : 0, m.edge_dim)),
-          pair_neighbor(arena.matrix(pair ? atoms : 0, m.edge_dim)) {}
+    NodeTerms(Arena& arena, const Model& m, const Graph& g, bool pair)
+        : message_own(arena.matrix(g.atom_count, m.node_dim)),
+          message_neighbor(arena.matrix(g.all_count, m.node_dim)),
+          edge_own(arena.matrix(g.atom_count, m.edge_dim)),
+          edge_neighbor(arena.matrix(g.all_count, m.edge_dim)),
+          angle_message_own(arena.matrix(g.atom_count, m.edge_dim)),
+          angle_own(arena.matrix(g.atom_count, m.angle_dim)),
+          pair_own(arena.matrix(pair ? g.atom_count : 0, m.edge_dim)),
+          pair_neighbor(arena.matrix(pair ? g.all_count : 0, m.edge_dim)) {}
 };
 
 // What the edges hand to their owners.
@@ -51,9 +51,9 @@ struct LayerState {
     Matrix node_message_z, edge_self_z, angle_message_z, angle_self_z;
 
     LayerState(Arena& arena, const Model& m, const AngleGraph& g, const LayerWeights& w)
-        : nodes(arena.matrix(g.atom_count, m.node_dim)),
+        : nodes(arena.matrix(g.all_count, m.node_dim)),
           edges(arena.matrix(g.edge_count, m.edge_dim)),
-          terms(arena, m, g.atom_count, w.with_pair),
+          terms(arena, m, g, w.with_pair),
           sums(arena, m, g.atom_count),
           z_self(arena.matrix(g.atom_count, m.node_dim)),
           z_symmetric(arena.matrix(g.atom_count, m.node_dim)),
@@ -66,6 +66,7 @@ struct State {
     const AngleGraph graph;
     Arena arena;
     const Weights weights;  // first in the arena, so they stay in place from call to call
+    const Ghosts ghosts;
     EdgeShape *shapes, *dshapes;
     std::vector<LayerState> layers;
     Matrix dnodes, dedges, dangles;  // updated in place, from the last layer to the first
@@ -78,11 +79,12 @@ struct State {
           graph(c, model),
           arena(c.workspace),
           weights(c, model, arena),
+          ghosts(c, graph, arena, model.layers, 1, model.node_dim),
           shapes(arena.take<EdgeShape>(graph.edge_count)),
           dshapes(arena.take<EdgeShape>(training ? 0 : graph.edge_count)),
-          dnodes(arena.matrix(graph.atom_count, model.node_dim)),
+          dnodes(arena.matrix(graph.all_count, model.node_dim)),
           dedges(arena.matrix(graph.edge_count, model.edge_dim)),
-          dterms(arena, model, graph.atom_count, model.pair_embedding),
+          dterms(arena, model, graph, model.pair_embedding),
           dsums(arena, model, graph.atom_count) {
         for (const LayerWeights& w : weights.layers) layers.emplace_back(arena, model, graph, w);
 
@@ -130,6 +132,7 @@ struct Worker {
     // For all its atoms.
     Matrix node_a, node_b;
     // What its edges send back to their far ends, which may be any thread's atoms.
+    const FarEnds& far_ends;
     Matrix dmessage_neighbor, dedge_neighbor, dpair_neighbor, dneighbor;
     // For one atom's edges.
     Matrix edge_z, radial, m, update, dupdate, dswitch;
@@ -138,16 +141,17 @@ struct Worker {
     AngleTerms message_terms, dmessage_terms, dself_terms;
     std::vector<AngleTerms> self_terms;  // for each layer, since rebuilding needs earlier ones
 
-    Worker(State& s, Index first, Index end)
+    Worker(State& s, Index first, Index end, const FarEnds& ends)
         : begin(first),
           count(end - first),
           fitting(s.call, s.weights.fitting, s.arena, count),
+          far_ends(ends),
           message_terms(s.arena, s.graph.most_close, s.model.edge_dim),
           dmessage_terms(s.arena, s.graph.most_close, s.model.edge_dim),
           dself_terms(s.arena, s.graph.most_close, s.model.angle_dim) {
         Arena& arena = s.arena;
         const Index n = s.model.node_dim, e = s.model.edge_dim, a = s.model.angle_dim;
-        const Index atoms = s.graph.atom_count, edges = s.graph.most_edges + 1;
+        const Index atoms = ends.count, edges = s.graph.most_edges + 1;
         const Index close = s.graph.most_close;
         const Index widest = std::max(n, e);
         edge_z = arena.matrix(edges, widest);

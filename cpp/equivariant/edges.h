@@ -29,23 +29,26 @@ template <int degree> class Edges {
         expand(radial, g, 0);
         for (int b = 0; b < sent_size; ++b) {
             for (Index c = 0; c < width; c += lanes) {
-                Lanes sum[size] = {};
-                for (Index k = 0; k < count; ++k) {
-                    const Lanes far = sent.get(far_rows[k] + b, c);
-                    Lanes x[degrees];
-                    UNROLLED(d, degrees) x[d] = radial.get(k * degrees + d, c) * far;
-                    sum[0] += x[0];
-                    UNROLLED(a, size) if (a) add_product(sum[a], x[degree_of(a)], g.y(k, a));
-                }
-                UNROLLED(a, size) sums.set(b * tile_rows(degree) + row_of(place, a), c, sum[a]);
+                in_turns<degree>([&](auto has) INLINED {
+                    Lanes sum[size] = {};
+                    for (Index k = 0; k < count; ++k) {
+                        const Lanes far = sent.get(far_rows[k] + b, c);
+                        Lanes x[degrees];
+                        UNROLLED(d, degrees) x[d] = radial.get(k * degrees + d, c) * far;
+                        sum[0] += x[0];
+                        UNROLLED(a, size)
+                        if (a && has(a)) add_product(sum[a], x[degree_of(a)], g.y(k, a));
+                    }
+                    UNROLLED(a, size)
+                    if (has(a)) sums.set(b * tile_rows(degree) + row_of(place, a), c, sum[a]);
+                });
             }
         }
     }
 
     NOINLINE void backward(Matrix dsums) const {
         const Geometry<degree> g(s, worker, worker.ids, count, !training);
-        const Matrix dsent = worker.dsent_of(l)->rows, radial = worker.radial,
-                     slopes = worker.slopes;
+        const Matrix dsent = worker.dsent, radial = worker.radial, slopes = worker.slopes;
         expand(radial, g, 0);
         if (!training) expand(slopes, g, 1);
         // This atom's rows, side by side, so that each is a constant distance from the first.
@@ -57,6 +60,7 @@ template <int degree> class Edges {
             }
         }
         for (Index k = 0; k < count; ++k) {
+            const Index back = worker.far_ends.number(s.graph.neighbors[g.ids[k]]) * sent_size;
             Lanes dlength{};
             const Lanes* dsum = packed;
             for (Index c = 0; c < width; c += lanes) {
@@ -64,11 +68,11 @@ template <int degree> class Edges {
                 UNROLLED(d, degrees) r[d] = radial.get(k * degrees + d, c);
                 for (int b = 0; b < sent_size; ++b, dsum += size) {
                     const Lanes far = sent.get(far_rows[k] + b, c);
-                    Lanes dx[degrees] = {dsum[0]}, dfar = dsent.get(far_rows[k] + b, c);
+                    Lanes dx[degrees] = {dsum[0]}, dfar = dsent.get(back + b, c);
                     UNROLLED(a, size) if (a) add_product(dx[degree_of(a)], dsum[a], g.y(k, a));
                     UNROLLED(d, degrees)
                     add_product(dr[d], dx[d], far), add_product(dfar, dx[d], r[d]);
-                    dsent.set(far_rows[k] + b, c, dfar);
+                    dsent.set(back + b, c, dfar);
                 }
                 UNROLLED(d, degrees) {
                     if (training) radial.set(k * degrees + d, c, dr[d]);
@@ -129,19 +133,25 @@ template <int degree> class Edges {
     // suffice.
     INLINE void write_gradient(const Geometry<degree>& g, Index k, Lanes dlength) const {
         const Matrix radial = worker.radial.from(k * degrees), far = sent.from(far_rows[k]);
-        const Lanes* dsum = worker.packed;
-        Lanes dy[size] = {};
-        for (Index c = 0; c < width; c += lanes) {
-            for (int b = 0; b < sent_size; ++b, dsum += size) {
-                UNROLLED(a, size)
-                if (a) add_product(dy[a], dsum[a], radial.get(degree_of(a), c) * far.get(b, c));
+        const EdgeLanes& e = g.block(k);
+        const Index i = g.lane(k);
+        Vec gradient[3] = {};
+        in_turns<degree>([&](auto has) INLINED {
+            const Lanes* dsum = worker.packed;
+            Lanes dy[size] = {};
+            for (Index c = 0; c < width; c += lanes) {
+                for (int b = 0; b < sent_size; ++b, dsum += size) {
+                    UNROLLED(a, size)
+                    if (a && has(a))
+                        add_product(dy[a], dsum[a], radial.get(degree_of(a), c) * far.get(b, c));
+                }
             }
-        }
-        UNROLLED(x, 3) {
-            Lanes sum = dlength * g.block(k).unit[x][g.lane(k)];
-            UNROLLED(a, size) if (a) sum += dy[a] * g.block(k).y[1 + x][a][g.lane(k)];
-            add_gradient(s, l, g.ids[k], x, value(sum_lanes(sum)));
-        }
+            UNROLLED(x, 3)
+            UNROLLED(a, size) if (a && has(a)) gradient[x] += value(dy[a]) * e.y[1 + x][a][i];
+        });
+        by_vector(gradient, value(dlength), {e.unit[0][i], e.unit[1][i], e.unit[2][i]},
+                  e.over_r[i]);
+        UNROLLED(x, 3) add_gradient(s, l, g.ids[k], x, sum_halves<vector_bytes>(&gradient[x]));
     }
 };
 

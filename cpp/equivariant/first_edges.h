@@ -29,7 +29,7 @@ template <int degree> class FirstEdges {
         for_elements(!training, [&](const Geometry<degree>& g, Index j) {
             const Matrix sent = s.sent[0].rows.from(j);
             if (training) {  // one of these neighbours takes the derivative for them all
-                const Matrix dsent = worker.dsent_of(0)->rows.from(j);
+                const Matrix dsent = worker.dsent.from(worker.far_ends.number(j));
                 expand(g);
                 for_rows([&](int a, Index row, Index c) {
                     dsent.add(0, c, x.get(a, c) * dsums.get(row, c));
@@ -89,13 +89,15 @@ template <int degree> class FirstEdges {
             for (Index n = 0; n < s.model.radial_size; ++n) basis.set_one(k, n, g.basis(k, n));
         }
         for (Index c = 0; c < basis.width; c += lanes) {
-            Lanes sum[size] = {};
-            for (Index k = 0; k < g.count; ++k) {
-                const Lanes b = basis.get(k, c);
-                sum[0] += b;
-                UNROLLED(a, size) if (a) add_product(sum[a], b, g.y(k, a));
-            }
-            UNROLLED(a, size) density.set(a, c, sum[a]);
+            in_turns<degree>([&](auto has) INLINED {
+                Lanes sum[size] = {};
+                for (Index k = 0; k < g.count; ++k) {
+                    const Lanes b = basis.get(k, c);
+                    sum[0] += b;
+                    UNROLLED(a, size) if (a && has(a)) add_product(sum[a], b, g.y(k, a));
+                }
+                UNROLLED(a, size) if (has(a)) density.set(a, c, sum[a]);
+            });
         }
         for (int l = 0; l <= degree; ++l)
             multiply(worker.x.from(l * l), density.from(l * l), w.matrices[l].forward, 2 * l + 1);
@@ -104,22 +106,24 @@ template <int degree> class FirstEdges {
     // For the edges in one block's lanes.
     void write_gradient(const Geometry<degree>& g, Index k, Matrix ddensity) const {
         const EdgeLanes& e = g.block(k);
-        Vec dy[size] = {}, dlength{};
-        for (Index n = 0; n < s.model.radial_size; ++n) {
-            const Vec basis = vec(e.basis[0][n]);
-            Vec dbasis[2] = {splat(*ddensity.place(0, n))};  // two, so that neither waits
-            UNROLLED(a, size) if (a) {
-                const Real d = *ddensity.place(a, n);
-                dy[a] += d * basis, dbasis[a % 2] += d * vec(e.y[0][a]);
+        Vec gradient[3] = {}, dlength{};
+        in_turns<degree>([&](auto has) INLINED {
+            Vec dy[size] = {};
+            for (Index n = 0; n < s.model.radial_size; ++n) {
+                const Vec basis = vec(e.basis[0][n]);
+                Vec dbasis[2] = {
+                    splat(has(0) ? *ddensity.place(0, n) : 0)};  // two, so that neither waits
+                UNROLLED(a, size) if (a && has(a)) {
+                    const Real d = *ddensity.place(a, n);
+                    dy[a] += d * basis, dbasis[a % 2] += d * vec(e.y[0][a]);
+                }
+                dlength += (dbasis[0] + dbasis[1]) * vec(e.basis[1][n]);
             }
-            dlength += (dbasis[0] + dbasis[1]) * vec(e.basis[1][n]);
-        }
-        alignas(Vec) Real gradient[3][lanes];
-        UNROLLED(x, 3) {
-            Vec sum = dlength * vec(e.unit[x]);
-            UNROLLED(a, size) if (a) sum += dy[a] * vec(e.y[1 + x][a]);
-            vec(gradient[x]) = sum;
-        }
+            UNROLLED(x, 3)
+            UNROLLED(a, size) if (a && has(a)) gradient[x] += dy[a] * vec(e.y[1 + x][a]);
+        });
+        by_vector(gradient, dlength, {vec(e.unit[0]), vec(e.unit[1]), vec(e.unit[2])},
+                  vec(e.over_r));
         for (Index i = 0; i < std::min(lanes, g.count - k); ++i) {
             UNROLLED(x, 3) add_gradient(s, 0, g.ids[k + i], x, gradient[x][i]);
         }

@@ -10,7 +10,7 @@ template <int degree> class Geometry {
     const Index* const ids;  // of the edges
     const Index count;
 
-    // `slopes` asks for the harmonics' derivatives along x, y and z.
+    // `slopes` asks for the harmonics' derivatives by the unit vector's x, y and z.
     Geometry(const State& s, const Worker& worker, const Index* ids, Index count, bool slopes)
         : ids(ids), count(count), blocks(worker.edges) {
         for (Index k = 0; k < count; k += lanes) measure(s, k, slopes);
@@ -38,20 +38,21 @@ template <int degree> class Geometry {
         EdgeLanes& out = block(k);
         radial_basis(s.model, {r, training ? dot(u, along) : splat(1)}, out);
         UNROLLED(x, 3) vec(out.unit[x]) = u[x];
-        if (!training && !slopes) {
-            return harmonics<degree, Real>(u[0], u[1], u[2],
-                                           [&](int a, Vec y) INLINED { vec(out.y[0][a]) = y; });
-        }
-        for (int x = 0; x < (training ? 1 : 3); ++x) {
-            if (!training) UNROLLED(i, 3) along[i] = splat(i == x);
-            const auto turned = [&](int i) INLINED {
-                return Dual{u[i], (along[i] - u[i] * dot(u, along)) * over_r};
+        vec(out.over_r) = over_r;
+        const auto keep = [&](int x) INLINED {
+            return [&, x](int a, auto y) INLINED {
+                if (!x) vec(out.y[0][a]) = value(y);
+                if (training || slopes) vec(out.y[1 + x][a]) = tangent(y);
             };
-            harmonics<degree, Real>(
-                turned(0), turned(1), turned(2), [&](int a, Dual<Vec> y) INLINED {
-                    vec(out.y[0][a]) = y.value, vec(out.y[1 + x][a]) = y.tangent;
-                });
-        }
+        };
+        const auto moved = [&](int i) INLINED {
+            return Dual{u[i], training ? (along[i] - u[i] * dot(u, along)) * over_r : splat(1)};
+        };
+        if (training) return harmonics<degree, Real>(moved(0), moved(1), moved(2), keep(0));
+        harmonics<degree, Real>(moved(0), u[1], u[2], keep(0));
+        if (!slopes) return;
+        harmonics<degree, Real>(u[0], moved(1), u[2], keep(1));
+        harmonics<degree, Real>(u[0], u[1], moved(2), keep(2));
     }
 
     // Lanes past the last edge repeat it.
@@ -82,6 +83,23 @@ template <int degree> class Geometry {
         }
     }
 };
+
+// Calls work(has), where has(a) says whether component a is in this turn. Sums for all 16 at once
+// would not fit in AVX2's registers.
+template <int degree, class Work> INLINE void in_turns(const Work& work) {
+    if constexpr (degree < 3 || vector_bytes == 64) {
+        work([](int) INLINED { return true; });
+    } else {
+        work([](int a) INLINED { return a < components(2); });
+        work([](int a) INLINED { return a >= components(2); });
+    }
+}
+
+// From the derivatives by an edge's unit vector u and its length, to those by its vector.
+template <class T> INLINE void by_vector(Vec (&du)[3], Vec dlength, const T (&u)[3], T over_r) {
+    const Vec along = dlength - dot(du, u) * over_r;
+    UNROLLED(x, 3) du[x] = du[x] * over_r + along * u[x];
+}
 
 // The last layer is the first to have a share of an edge's gradient.
 INLINE void add_gradient(const State& s, Index l, Index edge, int x, Real share) {

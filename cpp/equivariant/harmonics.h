@@ -13,12 +13,13 @@ constexpr int degree_of(int component) {
 #define UNROLLED(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); ++i)
 
 // Calls use(component, Y) for a unit vector, from component 1 on: Y_0 is 1.
-template <int degree, class Scalar, class T, class Use>
-INLINE void harmonics(T x, T y, T z, const Use& use) {
-    const auto put = [&](int component, double square, T polynomial) INLINED {
+template <int degree, class Scalar, class X, class Y, class Z, class Use>
+INLINE void harmonics(X x, Y y, Z z, const Use& use) {
+    const auto put = [&](int component, double square, auto polynomial) INLINED {
         if (component < components(degree)) use(component, polynomial * Scalar(sqrt(square)));
     };
-    const T cos2 = x * x - y * y, sin2 = x * y * Scalar(2), ring = z * z * Scalar(5) - Scalar(1);
+    const auto cos2 = x * x - y * y, sin2 = x * y * Scalar(2);
+    const auto ring = z * z * Scalar(5) - Scalar(1);
     put(1, 3, y), put(2, 3, z), put(3, 3, x);
     put(4, 3.75, sin2), put(5, 15, y * z), put(6, 1.25, z * z * Scalar(3) - Scalar(1));
     put(7, 15, x * z), put(8, 3.75, cos2);

@@ -10,7 +10,7 @@ namespace {
 // Calls use(row, column, place in the caller's array) for a tile's first features.
 template <class Use> void for_nodes(const State& s, Index index, const Use& use) {
     const Index n = s.model.node_dim;
-    for (Index i = 0; i < s.atoms_in(index); ++i) {
+    for (Index i = 0; i < std::min<Index>(tile, s.graph.all_count - index * tile); ++i) {
         for (Index c = 0; c < n; ++c) use(i, c, (index * tile + i) * n + c);
     }
 }
@@ -41,17 +41,25 @@ inline void send(const State& s, Worker& worker, Index l, Index index) {
              [&](Index i, Index row, Index c) { sent.set(row, c, x.get(i, c)); });
 }
 
-// Runs once every thread has finished layer l's edges: any of them may end on these atoms.
-inline void send_backward(const State& s, std::vector<Worker>& workers, Worker& worker, Index l,
-                          Index index) {
+// Once every thread has finished layer l's edges: what they sent back replaces `sent`.
+inline void collect(const State& s, const std::vector<Worker>& workers, Index l) {
+    const Matrix total = s.sent[l].rows;
+    const Index rows = components(s.weights.layers[l].before), threads = s.call.threads;
+    in_parallel(threads, [&](Index t) {
+        const Index begin = s.all_tiles * t / threads * tile,
+                    end = s.all_tiles * (t + 1) / threads * tile;
+        total.from(begin * rows).clear((end - begin) * rows);
+        for (const Worker& other : workers)
+            other.far_ends.add(total, other.dsent, rows, begin, end);
+    });
+    s.ghosts.fold(total);
+}
+
+inline void send_backward(const State& s, Worker& worker, Index l, Index index) {
     const LayerWeights& w = s.weights.layers[l];
-    const Matrix dx = worker.x;
-    dx.clear(tile_rows(w.before));
-    for (Worker& other : workers) {
-        const Matrix part = other.dsent_of(l)->rows;
-        for_sent(w.before, index, dx.width,
-                 [&](Index i, Index row, Index c) { dx.add(i, c, part.get(row, c)); });
-    }
+    const Matrix dx = worker.x, dsent = s.sent[l].rows;
+    for_sent(w.before, index, dx.width,
+             [&](Index i, Index row, Index c) { dx.set(i, c, dsent.get(row, c)); });
     w.message.backward(worker.learn, s.h[l][index], s.dh[index], dx);
 }
 
@@ -59,15 +67,13 @@ inline void send_backward(const State& s, std::vector<Worker>& workers, Worker& 
 inline void sweep(const State& s, std::vector<Worker>& workers) {
     const Call& call = s.call;
     const Index last = s.model.layers - 1;
-    const auto step = [&](Index backward_layer, const auto& work) {
+    const auto step = [&](const auto& work) {
         in_parallel(call.threads, [&](Index thread) {
             Worker& worker = workers[thread];
-            if (const AllTiles* d = backward_layer < 0 ? nullptr : worker.dsent_of(backward_layer))
-                d->rows.clear(s.tiles * d->each);
+            worker.dsent.clear(worker.far_ends.count * components(s.model.degree_before(1)));
             for (Index index = worker.begin; index < worker.end; ++index) work(worker, index);
         });
     };
-    constexpr Index none = -1;
     if (training || !call.weights_packed) {
         in_parallel(call.threads, [&](Index thread) {
             if (!call.weights_packed) s.weights.pack(thread);
@@ -75,16 +81,20 @@ inline void sweep(const State& s, std::vector<Worker>& workers) {
         });
     }
 
-    step(none,
-         [&](Worker& worker, Index index) { read_nodes(s, index), send(s, worker, 0, index); });
+    in_parallel(call.threads, [&](Index t) {
+        for (Index i = s.all_tiles * t / call.threads; i < s.all_tiles * (t + 1) / call.threads;
+             ++i)
+            read_nodes(s, i), send(s, workers[t], 0, i);
+    });
     for (Index l = 0; l < last; ++l) {
-        step(none, [&](Worker& worker, Index index) {
+        step([&](Worker& worker, Index index) {
             const Layer layer(s, worker, l, index);
             layer.forward(), layer.write(s.h[l + 1][index]);
             send(s, worker, l + 1, index);
         });
+        s.ghosts.fill(s.sent[l + 1].rows);
     }
-    step(last, [&](Worker& worker, Index index) {
+    step([&](Worker& worker, Index index) {
         const Layer layer(s, worker, last, index);
         layer.forward(), layer.write(worker.fitting.input());
         s.dh[index].clear(s.dh.each);
@@ -92,8 +102,9 @@ inline void sweep(const State& s, std::vector<Worker>& workers) {
         layer.backward();
     });
     for (Index l = last - 1; l >= 0; --l) {
-        step(l, [&](Worker& worker, Index index) {
-            send_backward(s, workers, worker, l + 1, index);
+        collect(s, workers, l + 1);
+        step([&](Worker& worker, Index index) {
+            send_backward(s, worker, l + 1, index);
             const Layer layer(s, worker, l, index);
             if (!s.kept(l)) layer.forward();
             layer.backward();
@@ -101,8 +112,9 @@ inline void sweep(const State& s, std::vector<Worker>& workers) {
     }
     if (!training) return;
 
-    step(none, [&](Worker& worker, Index index) {
-        send_backward(s, workers, worker, 0, index);
+    collect(s, workers, 0);
+    step([&](Worker& worker, Index index) {
+        send_backward(s, worker, 0, index);
         for_nodes(s, index, [&](Index i, Index c, Index at) {
             static_cast<Real*>(call.node_gradient.data)[at] = tangent(s.dh[index].get_one(i, c));
         });
@@ -115,15 +127,18 @@ inline void sweep(const State& s, std::vector<Worker>& workers) {
 inline Status run(Call& call) {
     State state(call);
     // An atom's own work costs about as much as this many edges.
-    const std::vector<Index> bounds = state.graph.split(call.threads, [&](Index atom) {
+    std::vector<Index> bounds = state.graph.split(call.threads, [&](Index atom) {
         return state.graph.edges_of(atom) + state.model.node_dim;
     });
-    const auto tile_at = [&](Index t) {
-        return t == call.threads ? state.tiles : (bounds[t] + tile / 2) / tile;
-    };
+    const Index atoms = state.graph.atom_count;
+    for (Index& bound : bounds)  // to whole tiles
+        if (bound < atoms) bound = std::min(atoms, (bound + tile / 2) / tile * tile);
+    const auto ends = training || state.model.layers > 1 ? FarEnds::of(state.graph, bounds)
+                                                         : std::vector<FarEnds>(call.threads);
+    const auto tile_at = [&](Index t) { return (bounds[t] + tile - 1) / tile; };
     std::vector<Worker> workers;
     for (Index t = 0; t < call.threads; ++t)
-        workers.emplace_back(state, tile_at(t), tile_at(t + 1));
+        workers.emplace_back(state, tile_at(t), tile_at(t + 1), ends[t]);
     call.workspace_needed = state.arena.needed();
     if (!state.arena.fits()) return workspace_too_small;
     sweep(state, workers);

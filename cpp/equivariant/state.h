@@ -3,16 +3,17 @@
 #pragma once
 #include <numeric>
 
-#include "graph/graph.h"
+#include "graph/far_ends.h"
 #include "weights.h"
 
 namespace {
 
 // The geometry of `lanes` edges, one in each lane. Index 0 holds values, and the others tangents:
-// along x, y and z (for the basis, along r) in the force pass; along the loss's gradient in
-// training.
+// by the unit vector's x, y and z (for the basis, by r) in the force pass; along the loss's
+// gradient in training.
 struct EdgeLanes {
-    Real y[4][components(most_degree)][lanes], basis[2][most_radial][lanes], unit[3][lanes];
+    Real y[4][components(most_degree)][lanes], basis[2][most_radial][lanes], unit[3][lanes],
+        over_r[lanes];
 };
 
 // One tile's intermediate results in one layer, named as in layer.py.
@@ -52,11 +53,13 @@ struct State {
     const Model& model;
     const Graph graph;
     Arena arena;
-    const Weights weights;  // first in the arena, so they stay in place from call to call
-    const Index tiles;
-    std::vector<AllTiles> h;     // each layer's input
-    std::vector<AllTiles> sent;  // its Mix, which edges read: here each atom's rows are together
-    AllTiles dh;                 // updated in place, from the last layer to the first
+    const Weights weights;         // first in the arena, so they stay in place from call to call
+    const Index tiles, all_tiles;  // the second with the ghosts
+    const Ghosts ghosts;
+    std::vector<AllTiles> h;  // each layer's input
+    // Its Mix, which edges read: here each atom's rows are together. Then their derivatives.
+    std::vector<AllTiles> sent;
+    AllTiles dh;  // updated in place, from the last layer to the first
     // For each tile in each layer but the last, whose backward pass follows at once. If memory is
     // short there are none, and the backward sweep runs the layer again. That changes no bit.
     std::vector<Tape> tapes;
@@ -68,11 +71,13 @@ struct State {
           arena(c.workspace),
           weights(c, model, arena),
           tiles((graph.atom_count + tile - 1) / tile),
+          all_tiles((graph.all_count + tile - 1) / tile),
+          ghosts(c, graph, arena, model.layers, components(model.node_degree), model.node_dim),
           dh(arena, tiles, model.degree_before(1), model.node_dim) {
-        require_shape(c.types, graph.atom_count, 1, "types have the wrong shape");
+        require_shape(c.types, graph.all_count, 1, "types have the wrong shape");
         for (const LayerWeights& w : weights.layers) {
-            h.emplace_back(arena, tiles, w.before, model.node_dim);
-            sent.emplace_back(arena, tiles, w.before, model.node_dim);
+            h.emplace_back(arena, h.empty() ? all_tiles : tiles, w.before, model.node_dim);
+            sent.emplace_back(arena, all_tiles, w.before, model.node_dim);
         }
         const Index tape_bytes = (2 * model.correlation + 1) * tile_rows(model.degree) *
                                  padded(model.node_dim) * sizeof(Real);
@@ -94,9 +99,10 @@ struct Worker {
     Learner learn;
     FittingNet fitting;
     std::vector<Tape> tapes;  // for each layer
-    // What its edges send back to their far ends, which may be any thread's atoms. Layers take
-    // turns with the two, since one is still being read while the next is filled.
-    std::vector<AllTiles> dsent;
+    // What its edges send back. Nothing in the force pass's first layer, whose input does not move
+    // with the atoms.
+    const FarEnds& far_ends;
+    Matrix dsent;
     // For one atom's edges.
     Index* ids;
     EdgeLanes* edges;
@@ -105,28 +111,26 @@ struct Worker {
     // For one tile.
     Matrix sums, x, da, dp, dlower, du;
 
-    Worker(State& s, Index first, Index last)
-        : begin(first), end(last), fitting(s.call, s.weights.fitting, s.arena, tile) {
+    Worker(State& s, Index first, Index last, const FarEnds& ends)
+        : begin(first),
+          end(last),
+          fitting(s.call, s.weights.fitting, s.arena, tile),
+          far_ends(ends) {
         Arena& arena = s.arena;
         const Model& m = s.model;
         const Index n = m.node_dim, rows = tile_rows(m.degree);
         for (const LayerWeights& w : s.weights.layers) tapes.emplace_back(arena, m, w);
-        for (Index i = 0; i < std::min<Index>(2, m.layers - !training); ++i)
-            dsent.emplace_back(arena, s.tiles, m.degree_before(1), n);
+        dsent = arena.matrix(ends.count * components(m.degree_before(1)), n);
         const Index most = padded(s.graph.most_edges);
         ids = arena.take<Index>(2 * most), edges = arena.take<EdgeLanes>(most / lanes);
         basis = arena.matrix(most, m.radial_size), density = arena.matrix(rows, m.radial_size);
-        for (Matrix* each : {&radial, &slopes}) *each = arena.matrix(most * (m.degree + 1), n);
+        const Index radial_rows = m.layers > 1 ? most * (m.degree + 1) : 0;
+        for (Matrix* each : {&radial, &slopes}) *each = arena.matrix(radial_rows, n);
         sums = arena.matrix(components(m.degree_before(1)) * rows, n);
         packed = arena.take<Lanes>(components(m.degree_before(1)) * components(m.degree) *
                                    padded(n) / lanes);
         for (Matrix* each : {&x, &da, &dp, &dlower, &du}) *each = arena.matrix(rows, n);
         learn.gradients = arena.take<Real>(training ? s.weights.gradient_size : 0);
-    }
-
-    // Nothing in the force pass's first layer, whose input does not move with the atoms.
-    AllTiles* dsent_of(Index layer) {
-        return training || layer ? &dsent[(layer - !training) % 2] : nullptr;
     }
 };
 

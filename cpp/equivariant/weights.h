@@ -2,18 +2,13 @@
 #pragma once
 #include "couple.h"
 #include "model/fitting.h"
+#include "settings.h"
 
 namespace {
 
 constexpr int most_radial = 32, most_correlation = 4;
 
-struct Model {  // network.py mirrors this field by field
-    Index layers, node_dim, degree, node_degree, correlation, radial_size;
-    double cutoff, radial_length, edge_norm;
-    ActivationSpec activation;
-
-    int degree_before(Index layer) const { return 0 < layer && layer < layers ? node_degree : 0; }
-};
+using Model = EquivariantModel;
 
 inline const Model& checked_model(const Call& call) {
     const Model& m = *static_cast<const Model*>(call.model);

@@ -2,8 +2,10 @@
 // gradient into forces. minidp/native/edges.py calls these with arrays that it has made or checked.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "core/threads.h"
+#include "model/terms.h"
 
 namespace {
 
@@ -99,44 +101,50 @@ EXPORT void minidp_write_edges(Index atoms, const double* positions, const doubl
     });
 }
 
-// Whether any edge is shorter than its two types' entry in `limits`.
-EXPORT Index minidp_any_contact(Index atoms, const Index* types, const Index* offsets,
-                                const Index* neighbors, const double* vectors, Index kinds,
-                                const double* limits, double longest) {
-    for (Index i = 0; i < atoms; ++i) {
-        for (Index e = offsets[i]; e < offsets[i + 1]; ++e) {
-            const double* d = vectors + 3 * e;
-            const double r = std::sqrt(d[0] * d[0] + d[1] * d[1] + d[2] * d[2]);
-            if (r > longest) break;  // they come shortest first
-            if (r <= limits[types[i] * kinds + types[neighbors[e]]]) return true;
-        }
-    }
-    return false;
-}
-
 // F_i = Σ_j g_ij − Σ_j g_ji, and each frame's Σ d ⊗ g, where g = scale × gradient.
 EXPORT void minidp_forces(Index frames, const Index* atom_offsets, const Index* offsets,
                           const Index* neighbors, const double* vectors, const double* gradient,
                           double scale, double* forces, double* strain) {
-    std::fill_n(forces, 3 * atom_offsets[frames], 0);
+    std::fill_n(forces, 3 * atom_offsets[frames], 0), std::fill_n(strain, 9 * frames, 0);
     for (Index frame = 0; frame < frames; ++frame) {
-        double outer[9] = {};
-        for (Index i = atom_offsets[frame]; i < atom_offsets[frame + 1]; ++i) {
-            double own[3] = {};
-            for (Index e = offsets[i]; e < offsets[i + 1]; ++e) {
-                for (int y = 0; y < 3; ++y) {
-                    const double g = scale * gradient[3 * e + y];
-                    own[y] += g, forces[3 * neighbors[e] + y] -= g;
-                    for (int x = 0; x < 3; ++x) outer[3 * x + y] += vectors[3 * e + x] * g;
-                }
-            }
-            for (int y = 0; y < 3; ++y) forces[3 * i + y] += own[y];
-        }
-        std::copy_n(outer, 9, strain + 9 * frame);
+        const Index first = atom_offsets[frame];
+        add_forces(first, atom_offsets[frame + 1] - first, {offsets + first, neighbors, vectors},
+                   gradient, scale, forces, strain + 9 * frame);
     }
 }
 
-// The transpose of that: from a loss's gradients by the forces and the strain, to that by
+// A batch's whole prediction. `atom_strain` may be null.
+EXPORT int minidp_predict(Call* call, const Terms* terms, Index frames, const Index* atom_offsets,
+                          double* energy, double* forces, double* strain, double* atom_strain) {
+    if (const int status = whole_pass(*call, *terms); status != done) return status;
+    const double* energies = static_cast<const double*>(call->energies.data);
+    const double* gradient = static_cast<const double*>(call->gradient.data);
+    const EdgeList edges = edges_in(*call);
+    for (Index frame = 0; frame < frames; ++frame) {  // wider, since element energies can be large
+        energy[frame] = std::accumulate(energies + atom_offsets[frame],
+                                        energies + atom_offsets[frame + 1], 0.0L);
+    }
+    minidp_forces(frames, atom_offsets, edges.offsets, edges.neighbors, edges.vectors, gradient,
+                  terms->energy_scale, forces, strain);
+    if (atom_strain) {
+        std::fill_n(atom_strain, 9 * atom_offsets[frames], 0);
+        add_atom_strain(0, atom_offsets[frames], edges, gradient, terms->energy_scale, atom_strain);
+    }
+    return done;
+}
+
+// The rest serves training.
+
+EXPORT Index minidp_count_contacts(Index atoms, const Index* types, const Index* offsets,
+                                   const Index* neighbors, const double* vectors, Index kinds,
+                                   const double* limits) {
+    Index count = 0;
+    for_contacts(atoms, types, {offsets, neighbors, vectors}, kinds, limits,
+                 [&](auto...) { ++count; });
+    return count;
+}
+
+// The transpose of minidp_forces: from a loss's gradients by the forces and the strain, to that by
 // `gradient`.
 EXPORT void minidp_forces_backward(Index frames, const Index* atom_offsets, const Index* offsets,
                                    const Index* neighbors, const double* vectors, double* dgradient,

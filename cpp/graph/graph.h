@@ -14,12 +14,14 @@ inline double* edge_row(const Array& array, Index edge) {
 
 struct Graph {
     const Index *offsets, *neighbors;
-    Index atom_count, edge_count, most_edges = 0;
+    Index atom_count, all_count;  // the second with the ghosts
+    Index edge_count, most_edges = 0;
 
     explicit Graph(const Call& call)
         : offsets(static_cast<const Index*>(call.edge_offsets.data)),
           neighbors(static_cast<const Index*>(call.neighbors.data)),
-          atom_count(call.nodes.rows),
+          atom_count(call.nodes.rows - call.ghosts),
+          all_count(call.nodes.rows),
           edge_count(call.neighbors.rows) {
         check_shapes(call);
         require(offsets[0] == 0 && offsets[atom_count] == edge_count,
@@ -30,7 +32,7 @@ struct Graph {
         }
         bool inside = true;
         for (Index e = 0; e < edge_count; ++e)
-            inside &= neighbors[e] >= 0 && neighbors[e] < atom_count;
+            inside &= neighbors[e] >= 0 && neighbors[e] < all_count;
         require(inside, "neighbors must be atoms of the graph");
     }
 
@@ -53,9 +55,10 @@ struct Graph {
   private:
     void check_shapes(const Call& call) const {
         const Index width = call.fitting.node_dim, conditions = call.fitting.condition_dim;
-        require(atom_count >= 0 && edge_count >= 0, "a size is negative");
+        require(atom_count >= 0 && call.ghosts >= 0 && edge_count >= 0, "a size is negative");
+        require(!training || !call.ghosts, "the training pass takes no ghosts");
         require_sizes({call.threads, width, conditions + 1});
-        require_shape(call.nodes, atom_count, width, "nodes have the wrong shape");
+        require_shape(call.nodes, all_count, width, "nodes have the wrong shape");
         if (conditions)
             require_shape(call.conditions, atom_count, conditions, "conditions are misshapen");
         if (call.descriptors.data)

@@ -96,4 +96,9 @@ def parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
         "--arguments", default="", help="for LAMMPS, as in --arguments='-var T 300'"
     )
     _running(lammps)
+
+    plugin = command("plugin", commands.plugin)
+    words = "with LAMMPS's pair.h and its MPI's mpi.h (default: those of the lammps wheel here)"
+    plugin.add_argument("--headers", nargs="+", default=[], metavar="DIR", help=words)
+    plugin.add_argument("-o", "--output", required=True, metavar="OUT", help="a folder")
     return parser, group.choices

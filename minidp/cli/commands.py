@@ -91,3 +91,10 @@ def lammps(options: Namespace) -> None:
     from minidp.interfaces.lammps import run_input
 
     run_input(options.input, _load(options.model, options), options.elements, options.arguments)
+
+
+def plugin(options: Namespace) -> None:
+    """Build the LAMMPS plugin for `pair_style minidp`."""
+    from minidp.interfaces.plugin import build_plugin
+
+    print(f"Wrote {build_plugin(options.output, options.headers)}")

@@ -96,6 +96,7 @@ class ModelConfig(SharedKeys):
     # Factors on two defaults: the weight decay, and the energy's weight on nearly relaxed frames.
     decay_scale: ClassVar[float] = 1.0
     relaxed_energy_scale: ClassVar[float] = 1.0
+    relaxed_noise: ClassVar[float] = 0.0  # the `embedding_noise` where those are few
 
     preset: Literal["small", "medium", "large"] = "medium"
     """Sets the depth and the widths; other keys override it."""

@@ -83,6 +83,10 @@ class TrainingConfig(_LossWeights):
     weight_decay: NonNegativeFloat | None = None
     """Decoupled decay: with `muon` of hidden matrices, with `adamw` of all weights.
     Default: up to 0.1, by the size of the data."""
+    embedding_noise: NonNegativeFloat | None = None
+    """The spread of the noise that each step adds to the element table, so that no compound is
+    learnt by heart. Default: 0, or 0.4 for the equivariant family on a few relaxed frames of many
+    elements."""
     adam_betas: tuple[Fraction, Fraction] = (0.9, 0.99)
     """The decay rates of Adam's two moments."""
     clip_norm: PositiveFloat | None = 10.0

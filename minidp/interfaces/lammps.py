@@ -19,6 +19,7 @@ from minidp.core.errors import InputError
 from minidp.core.files import PathLike
 from minidp.core.structure import Structure, frame_inputs
 from minidp.core.text import read_text
+from minidp.interfaces.external_checks import InputChecks, check_masses
 from minidp.native.edges import NeighborSearch
 from minidp.potential import Model, as_potential
 
@@ -53,6 +54,7 @@ class Lammps:
             )
         self._numbers = np.array([0, *(atomic_numbers[symbol] for symbol in elements)])
         self._search = NeighborSearch(self._potential.reach)
+        self._elements, self._checks = list(elements), InputChecks()
         self._error: BaseException | None = None
         threads = torch.get_num_threads()
         try:
@@ -65,10 +67,11 @@ class Lammps:
             ) from error
         torch.set_num_threads(threads)  # LAMMPS has set OpenMP, which we share, to one thread
         if self.instance.extract_setting("world_size") > 1:
-            raise InputError("minidp runs in LAMMPS on one MPI rank. For more, use minidp export.")
+            raise InputError("fix external runs on one MPI rank. For more, use pair_style minidp.")
 
     def commands(self, text: str) -> None:
         """Run LAMMPS input. An error in the model stops the run, and is raised here."""
+        self._checks.check(text)
         start = 0
         for fix in _FIX_LINE.finditer(text):
             if fix[2].split() != FIX.split()[2:]:
@@ -121,6 +124,8 @@ class Lammps:
 
     def _compute(self, fix: str, step: int, x: np.ndarray, forces: np.ndarray) -> None:
         lammps = self.instance
+        if masses := lammps.extract_atom("mass"):  # here, since they may be set after the fix
+            check_masses(self._elements, masses[1 : len(self._numbers)])
         low, high, xy, yz, xz, periodic, _ = lammps.extract_box()
         cell = np.diag(np.subtract(high, low))
         cell[1, 0], cell[2, 0], cell[2, 1] = xy, xz, yz

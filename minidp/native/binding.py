@@ -40,10 +40,23 @@ class Call(ctypes.Structure):
         *fields(Array, "types edge_offsets neighbors vectors nodes conditions"),
         *fields(Array, "energies gradient descriptors node_gradient"),
         ("weight_gradients", POINTER(Array)),
+        ("ghosts", c_int64),
+        *fields(c_void_p, "exchange context"),
         *fields(c_int64, "threads spare_bytes weights_packed"),
         ("workspace", Array),
         ("workspace_needed", c_int64),
         ("error", c_char * 200),
+    )
+
+
+class Terms(ctypes.Structure):
+    """In `cpp/model/terms.h`."""
+
+    _fields_ = (
+        ("force_pass", c_void_p),
+        ("energy_scale", c_double),
+        ("kinds", c_int64),
+        *fields(c_void_p, "element_energies charges contact_distances"),
     )
 
 

@@ -109,35 +109,32 @@ def _edges(graph: Graph) -> list[Tensor]:
 def any_contact(graph: Graph, limits: np.ndarray) -> bool:
     """Whether an edge is shorter than its two types' entry."""
     limits, types = np.ascontiguousarray(limits, np.float64), graph.types.contiguous()
-    table = len(limits), limits, float(limits.max())
-    return bool(_call("any_contact", graph.atom_count, types, *_edges(graph), *table))
+    return _call("count_contacts", graph.atom_count, types, *_edges(graph), len(limits), limits) > 0
 
 
-class _Forces(torch.autograd.Function):
+class _Sums(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, gradient: Tensor, graph: Graph, scale: float) -> tuple[Tensor, Tensor]:
+    def forward(
+        ctx: Any, energies: Tensor, gradient: Tensor, graph: Graph, scale: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
         ctx.edges = graph.frame_count, graph.atom_offsets.contiguous(), *_edges(graph)
-        ctx.scale, ctx.shape = scale, gradient.shape
+        ctx.scale, ctx.shape, ctx.starts = scale, gradient.shape, graph.atom_offsets.numpy()
+        energy = np.add.reduceat(energies.detach().numpy(), ctx.starts[:-1])
         forces = gradient.new_empty((graph.atom_count, 3))
         strain = gradient.new_empty((graph.frame_count, 3, 3))
         _call("forces", *ctx.edges, gradient.contiguous(), scale, forces, strain)
-        return forces, strain
+        return torch.from_numpy(energy), forces, strain
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, forces: Tensor, strain: Tensor) -> tuple[Tensor, None, None]:
-        result = forces.new_empty(ctx.shape)
-        _call(
-            "forces_backward",
-            *ctx.edges,
-            result,
-            ctx.scale,
-            forces.contiguous(),
-            strain.contiguous(),
-        )
-        return result, None, None
+    def backward(ctx: Any, energy: Tensor, *others: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        gradient = energy.new_empty(ctx.shape)
+        _call("forces_backward", *ctx.edges, gradient, ctx.scale, *(x.contiguous() for x in others))
+        return torch.from_numpy(energy.numpy().repeat(np.diff(ctx.starts))), gradient, None, None
 
 
-def forces_and_strain(graph: Graph, gradient: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-    """From the energy's gradient by the edge vectors, which is `scale` times `gradient`."""
-    return _Forces.apply(gradient, graph, scale)
+def native_sums(
+    graph: Graph, energies: Tensor, gradient: Tensor, scale: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Frame energies, forces and strain gradients. The edges' gradient is `scale` × `gradient`."""
+    return _Sums.apply(energies, gradient, graph, scale)

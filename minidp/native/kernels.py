@@ -4,7 +4,7 @@ import ctypes
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from minidp.core.memory import available_bytes, require_memory
 from minidp.graph import Graph
 from minidp.native import binding
 from minidp.native.binding import array
-from minidp.native.library import chosen_instruction_set, open_library
+from minidp.native.library import call, chosen_instruction_set, open_library
 
 # Up to this many bytes (twice that in training) go to keeping the forward sweep's results for the
 # backward sweep, instead of computing them again. That changes no bit.
@@ -28,6 +28,23 @@ class Inputs:
 
     graph: Graph
     conditions: Tensor | None
+
+
+class Terms(NamedTuple):
+    """What a model holds beside its network's weights."""
+
+    energy_scale: float
+    element_energies: Tensor
+    charges: Tensor | None = None  # these two are the repulsion's
+    contact_distances: Tensor | None = None
+
+
+def _doubles(*shape: int) -> Tensor:
+    return torch.empty(shape, dtype=torch.float64, device="cpu")
+
+
+def _address(tensor: Tensor | None) -> int | None:
+    return None if tensor is None else tensor.data_ptr()
 
 
 class _Weights:
@@ -59,35 +76,47 @@ class NativeKernels:
     def __reduce__(self) -> tuple[Any, ...]:
         return NativeKernels, self._arguments
 
-    def frozen(
+    def predict(
         self,
         inputs: Inputs,
         nodes: Tensor,
         weights: Callable[[], Sequence[Tensor]],
         revision: Iterable[Any],
-        descriptors: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor]:
-        """Energies and gradient. `weights` is read only when `revision` has changed."""
-        revision = list(revision)
+        terms: Terms,
+        atom_stress: bool,
+        descriptors: Tensor | None,
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None]:
+        """A whole `Output`, in one call. `weights` is read only when `revision` has changed."""
+        graph, revision = inputs.graph, list(revision)
         if self._frozen is None or self._frozen[0] != revision:
             self._frozen = revision, _Weights(weights(), self._dtype)
+        atoms, frames = graph.atom_count, graph.frame_count
+        energy, forces, strain = _doubles(frames), _doubles(atoms, 3), _doubles(frames, 3, 3)
+        atom_strain = _doubles(atoms, 3, 3) if atom_stress else None
+        tables = [x if x is None else x.double().contiguous() for x in terms[1:]]
+        force_pass = ctypes.cast(self._library.minidp_force_pass, ctypes.c_void_p)
+        kinds = terms.element_energies.shape[0]
+        whole = binding.Terms(force_pass, terms.energy_scale, kinds, *map(_address, tables))
+        parts = graph.atom_offsets.contiguous(), energy, forces, strain, atom_strain
         wanted = {} if descriptors is None else {"descriptors": array(descriptors, self._dtype)}
-        return self.force_pass(inputs, nodes, self._frozen[1], **wanted)
+        energies, gradient = _doubles(atoms), _doubles(graph.edge_count, 3)
+
+        def whole_pass(given: Any) -> int:
+            return call("graph", "predict", given, ctypes.byref(whole), frames, *parts)
+
+        self._run(whole_pass, inputs, nodes, self._frozen[1], energies, gradient, **wanted)
+        return energy, energies, forces, strain, atom_strain
 
     def differentiable(
         self, inputs: Inputs, nodes: Tensor, weights: Sequence[Tensor]
     ) -> tuple[Tensor, Tensor]:
-        """The same, differentiable once by `nodes` and `weights`."""
+        """The network's energies and gradient, differentiable once by `nodes` and `weights`."""
         self._frozen = None  # the optimiser changes weights without counting a revision
         return _Passes.apply(self, inputs, nodes, *weights)
 
-    def force_pass(
-        self, inputs: Inputs, nodes: Tensor, weights: _Weights, **outputs: Any
-    ) -> tuple[Tensor, Tensor]:
-        energies = nodes.new_empty(inputs.graph.atom_count, dtype=torch.float64)
-        gradient = nodes.new_empty((inputs.graph.edge_count, 3), dtype=torch.float64)
-        function = self._library.minidp_force_pass
-        self._run(function, inputs, nodes, weights, energies, gradient, **outputs)
+    def force_pass(self, inputs: Inputs, nodes: Tensor, weights: _Weights) -> tuple[Tensor, Tensor]:
+        energies, gradient = _doubles(inputs.graph.atom_count), _doubles(inputs.graph.edge_count, 3)
+        self._run(self._library.minidp_force_pass, inputs, nodes, weights, energies, gradient)
         return energies, gradient
 
     def training_pass(
@@ -122,7 +151,7 @@ class NativeKernels:
         types, vectors, nodes = (x.contiguous() for x in (graph.types, graph.vectors, nodes))
         if inputs.conditions is not None:
             arrays["conditions"] = array(inputs.conditions, self._dtype)
-        call = binding.Call(
+        given = binding.Call(
             model=ctypes.addressof(self._model),
             fitting=self._fitting,
             weight_count=len(weights.arrays),
@@ -140,14 +169,16 @@ class NativeKernels:
         )
         with self._lock:
             while True:
-                call.workspace = binding.Array(self._workspace.ctypes.data, self._workspace.size, 1)
-                call.weights_packed, self._packed = self._packed is weights, None
-                status = function(ctypes.byref(call))
+                given.workspace = binding.Array(
+                    self._workspace.ctypes.data, self._workspace.size, 1
+                )
+                given.weights_packed, self._packed = self._packed is weights, None
+                status = function(ctypes.byref(given))
                 if status != binding.WORKSPACE_TOO_SMALL:
                     break
-                self._grow(call.workspace_needed, graph.atom_count)
+                self._grow(given.workspace_needed, graph.atom_count)
             if status == binding.INVALID:
-                raise ValueError(f"the native kernels refused their input: {call.error.decode()}")
+                raise ValueError(f"the native kernels refused their input: {given.error.decode()}")
             self._packed = weights
 
     def _grow(self, size: int, atoms: int) -> None:

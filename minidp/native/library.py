@@ -57,7 +57,7 @@ def chosen_instruction_set() -> str:
     return name
 
 
-def call(library: str, name: str, *arguments: np.ndarray | torch.Tensor | float) -> int:
+def call(library: str, name: str, *arguments: Any) -> int:
     """A function of plain arguments. Arrays must be contiguous, and of the types that it reads."""
     converted: list[Any] = []
     for value in arguments:
@@ -67,8 +67,10 @@ def call(library: str, name: str, *arguments: np.ndarray | torch.Tensor | float)
             converted.append(ctypes.c_int64(value))
         elif isinstance(value, float):
             converted.append(ctypes.c_double(value))
-        else:
+        elif isinstance(value, torch.Tensor):
             converted.append(ctypes.c_void_p(value.data_ptr()))
+        else:
+            converted.append(value)
     return getattr(open_library(library), f"minidp_{name}")(*converted)
 
 

@@ -26,9 +26,15 @@ class TypeEmbedNet(nn.Module):
             self.spin_table = _table(len(SPINS), model)
             self.mix = Linear([model.node_dim] * 2, model.node_dim)
 
-    def forward(self, types: Tensor, ops: Ops, states: Tensor | None = None) -> Tensor:
-        """`states` holds each atom's row of the charge table, and of the spin table."""
+    def forward(
+        self, types: Tensor, ops: Ops, states: Tensor | None = None, noise: Tensor | None = None
+    ) -> Tensor:
+        """`states` holds each atom's row of the charge table, and of the spin table.
+        `noise` is added to the element table.
+        """
         rows = ops.embed(self.table, types)
+        if noise is not None:
+            rows = rows + noise[types]
         if states is not None:
             both = [ops.embed(self.charge_table, states[0]), ops.embed(self.spin_table, states[1])]
             rows = rows + self.activation(self.mix(torch.cat(both, 1)))

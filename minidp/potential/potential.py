@@ -21,8 +21,8 @@ from minidp.core.structure import Structure
 from minidp.graph import PREDICT_ATOMS, Graph, Neighbors, group_by_atoms
 from minidp.models.conditions import with_conditions
 from minidp.models.network import Network
-from minidp.native.edges import NeighborSearch, forces_and_strain
-from minidp.native.kernels import Inputs
+from minidp.native.edges import NeighborSearch, native_sums
+from minidp.native.kernels import Inputs, Terms
 from minidp.ops.dispatch import Ops
 from minidp.ops.segments import Segments
 
@@ -158,6 +158,7 @@ class Potential:
         training: bool = False,
         atom_stress: bool = False,
         descriptors: bool = False,
+        table_noise: Tensor | None = None,
     ) -> Output:
         """With `training`, the results can be differentiated by the weights."""
         with (
@@ -167,16 +168,26 @@ class Potential:
         ):
             ops, network, scale = self.ops, self.network, self.architecture.energy_scale
             types = graph.types.to(self.device)
-            atoms = ops.segments(graph.atom_offsets, graph.atom_count)
             states = conditions = None
             if graph.states is not None:
-                states = graph.states.to(self.device)[:, atoms.owners]
+                states = self._for_atoms(graph, graph.states.to(self.device).T).T
             if graph.parameters is not None:
-                conditions = atoms.gather(
-                    network.fitting.conditions(graph.parameters.to(self.device))
-                )
-            nodes = network.type_embedding(types, ops, states)
+                each_frame = network.fitting.conditions(graph.parameters.to(self.device))
+                conditions = self._for_atoms(graph, each_frame)
+            nodes = network.type_embedding(types, ops, states, table_noise)
             features = torch.empty_like(nodes) if descriptors else None
+            if self.kernels and not training:
+                repulsion = network.repulsion.tables() if network.repulsion else ()
+                inputs, terms = (
+                    Inputs(graph, conditions),
+                    Terms(scale, self.element_energies, *repulsion),
+                )
+                weights, revision = network.native_weights, network.revision()
+                results = self.kernels.predict(
+                    inputs, nodes, weights, revision, terms, atom_stress, features
+                )
+                return Output(*results, features)
+
             contacts = network.repulsion and network.repulsion.contacts(graph)
             inputs = Inputs(contacts.graph if contacts else graph, conditions)
             learnt, gradient = self._run_network(inputs, nodes, training, features)
@@ -184,18 +195,18 @@ class Potential:
             if contacts:
                 (learnt, gradient), scale = contacts.apply(learnt, scale * gradient), 1.0
 
-            native_sums = self.kernels and (network.trains_on_native_sums or not training)
-            if native_sums and not atom_stress:
-                forces, strain = forces_and_strain(graph, gradient, scale)
-                atom_strain = None
-            else:
-                forces, strain, atom_strain = self._derivatives(
-                    graph, scale * gradient, atoms, atom_stress
-                )
-            reference = ops.sum_rows(self.element_energies[:, None], types, atoms)[:, 0]
             energies = learnt + self.element_energies[types]
-            energy = atoms.sum(learnt) + reference
-            return Output(energy, energies, forces, strain, atom_strain, features)
+            if self.kernels and network.trains_on_native_sums and not atom_stress:
+                sums = native_sums(graph, energies, gradient, scale)
+                return Output(sums[0], energies, *sums[1:], None, features)
+            atoms = ops.segments(graph.atom_offsets, graph.atom_count)
+            derivatives = self._derivatives(graph, scale * gradient, atoms, atom_stress)
+            reference = ops.sum_rows(self.element_energies[:, None], types, atoms)[:, 0]
+            return Output(atoms.sum(learnt) + reference, energies, *derivatives, features)
+
+    def _for_atoms(self, graph: Graph, rows: Tensor) -> Tensor:
+        """Each frame's row, for each of its atoms."""
+        return self.ops.segments(graph.atom_offsets, graph.atom_count).gather(rows)
 
     def _derivatives(
         self, graph: Graph, gradient: Tensor, atoms: Segments, atom_stress: bool
@@ -228,11 +239,8 @@ class Potential:
     ) -> tuple[Tensor, Tensor]:
         """Atom energies, and their sum's gradient by each edge vector, in float64."""
         network, graph = self.network, inputs.graph
-        if self.kernels and training:
-            return self.kernels.differentiable(inputs, nodes, network.native_weights())
         if self.kernels:
-            weights, revision = network.native_weights, network.revision()
-            return self.kernels.frozen(inputs, nodes, weights, revision, descriptors)
+            return self.kernels.differentiable(inputs, nodes, network.native_weights())
 
         if self.device.type == "cpu":  # a GPU raises its own error instead of being killed
             numbers = network.stored_numbers(graph, self.ops.config.layout == "padded")

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from minidp.config import Config
 from minidp.core import log
@@ -101,7 +102,7 @@ class Trainer:
             batch = self.train.batch(own, potential)
             if self.lone_atoms:
                 self.lone_atoms.pin(potential, training=True)
-            output = potential.evaluate(batch.graph, training=True)
+            output = potential.evaluate(batch.graph, training=True, table_noise=self._noise())
             weights = loss_weights(self.settings, share)
             loss = batch_loss(output, batch, self.settings.loss, weights, label_rows(frames))
         rate = learning_rate(self.settings, share)
@@ -118,6 +119,14 @@ class Trainer:
         if position.batch == self.sampler.count(position.epoch):
             position.epoch, position.batch = position.epoch + 1, 0
         return value
+
+    def _noise(self) -> Tensor | None:
+        """It follows from the seed and the step, so it is the same on each rank and on resuming."""
+        if not (spread := self.settings.embedding_noise):
+            return None
+        table = self.potential.network.type_embedding.table
+        rng = np.random.default_rng([self.settings.seed, self.position.step, 2])
+        return table.new_tensor(rng.normal(0, spread, table.shape))
 
     def _diverged(self, problem: str) -> DivergenceError:
         if self.saved_step:

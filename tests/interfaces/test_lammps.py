@@ -128,3 +128,41 @@ def test_the_command(tmp_path):
 def test_mistakes(tmp_path, old, new, elements, message):
     with pytest.raises(InputError, match=message):
         quiet(random_potential(), elements).commands(start(tmp_path, triclinic()).replace(old, new))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "compute e all pe/atom  # each atom's",
+        "compute s all &\n  stress/atom NULL virial",
+        "compute s all centroid/stress/atom NULL",
+        "compute j all heat/flux k e s",
+        "neigh_modify every 1 exclude type 1 2",
+        "fix g all gcmc 1 5 0 2 1 300 -9 0.5 full_energy",
+        "fix s all atom/swap 1 5 1 300 types 1 3",
+        "run_style respa 2 2",
+        "compute g all rdf 50",
+    ],
+)
+@pytest.mark.parametrize("included", [False, True])
+def test_what_fix_external_would_get_wrong_is_refused(tmp_path, line, included):
+    (tmp_path / "more").write_text(line)
+    text = start(tmp_path, triclinic()) + (f"include {tmp_path}/more" if included else line)
+    with pytest.raises(InputError, match="pair_style minidp"):
+        quiet(random_potential()).commands(text)
+
+
+def test_frozen_atoms_stay_or_the_order_is_refused(tmp_path):
+    text, freeze = start(tmp_path, triclinic()), "fix still all setforce 0 0 0\n"
+    with pytest.raises(InputError, match="Put it after the model's fix"):
+        quiet(random_potential()).commands(text.replace("fix model", freeze + "fix model"))
+    lammps = quiet(random_potential())
+    lammps.commands(text + freeze + "compute s all stress/atom NULL ke\nrun 0")
+    assert not gathered(lammps, "f").any()
+
+
+def test_masses_that_belong_to_other_elements(tmp_path):
+    text = start(tmp_path, triclinic())
+    quiet(random_potential()).commands(text + "mass 2 2.014\nrun 0")
+    with pytest.raises(InputError, match="type 1 is given as O, but has the mass of Cu"):
+        quiet(random_potential(), ["O", "H", "Cu"]).commands(text + "run 0")

@@ -118,6 +118,18 @@ def test_any_widths(layers, node_dim, edge_dim, angle_dim, axis_dim):
 
 
 @needs_native
+def test_threads_add_no_rows_for_each_atom(threads, family):
+    def workspace(count, cells):
+        threads(count)
+        potential = random_potential(NATIVE, family=family, precision="float32")
+        potential.predict(crystal() * (cells, 2, 2))
+        return potential.kernels._workspace.size
+
+    alone, together = (workspace(count, 128) - workspace(count, 64) for count in (1, 16))
+    assert together < 1.02 * alone
+
+
+@needs_native
 @pytest.mark.parametrize("count", [1, 3, 7])
 def test_any_thread_count_and_exact_repeats(threads, count, family):
     threads(count)

@@ -190,6 +190,18 @@ def test_settings_that_follow_from_the_data(tmp_path):
     assert completed(shaken, "equivariant").energy_weight == 3
     assert completed(relaxed, "equivariant").start_weights == pytest.approx((0.3, 1, 3))
     assert completed(relaxed, "equivariant", energy_weight=3).start_weights == (3, 1, 3)
+    assert completed(relaxed, "equivariant").embedding_noise == 0.4
+    assert not completed(relaxed).embedding_noise
+    assert not completed(relaxed[:8], "equivariant").embedding_noise  # 8 frames for 6 pairs
+
+
+def test_embedding_noise_changes_training_and_follows_from_the_seed(tmp_path, family):
+    def forces(noise):
+        config = small_run(tmp_path, family=family, embedding_noise=noise)
+        return minidp.train(config, overwrite=True).predict(alloy(1)).forces
+
+    assert np.array_equal(forces(0.3), noisy := forces(0.3))
+    assert np.abs(forces(0) - noisy).max() > 1e-4
 
 
 def test_best_and_last_models(tmp_path):
@@ -213,9 +225,9 @@ def test_set_up_and_validation_are_a_small_share_of_a_short_fine_tune(tmp_path, 
     config = small_run(tmp_path, frames, steps=30, batch_size=4, init_from=tmp_path / "parent")
     atoms, evaluate = {True: 0, False: 0}, Potential.evaluate
 
-    def spy(self, graph, training=False):
+    def spy(self, graph, training=False, **more):
         atoms[training] += graph.atom_count
-        return evaluate(self, graph, training)
+        return evaluate(self, graph, training, **more)
 
     with monkeypatch.context() as patch:
         patch.setattr(Potential, "evaluate", spy)
@@ -248,9 +260,9 @@ def test_mixed_sizes_are_batched_by_atoms_in_validation_too(tmp_path, monkeypatc
     frames = [labelled(alloy(s) * ((5, 5, 5) if s == 9 else (2, 1, 1))) for s in range(70)]
     config, seen, evaluate = small_run(tmp_path, frames), [], Potential.evaluate
 
-    def spy(self, graph, training=False):
+    def spy(self, graph, training=False, **more):
         seen.append((training, graph.frame_count, graph.atom_count))
-        return evaluate(self, graph, training)
+        return evaluate(self, graph, training, **more)
 
     monkeypatch.setattr(Potential, "evaluate", spy)
     overrides = ["training.batch_atoms=64", "training.epochs=1", "data.valid_fraction=0"]

@@ -38,6 +38,7 @@ class EquivariantConfig(_Keys, ModelConfig):
     presets = PRESETS
     decay_scale = 0.1  # its symmetry leaves less room to learn noise
     relaxed_energy_scale = 0.1  # or it fits such energies with forces that are not there
+    relaxed_noise = 0.4
 
     @classmethod
     def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -23,7 +23,7 @@ _COPIED = [
 
 
 class _KernelModel(ctypes.Structure):
-    """`Model` in cpp/equivariant/weights.h."""
+    """cpp/equivariant/settings.h"""
 
     _fields_ = (*_COPIED, ("activation", ActivationSpec))
 

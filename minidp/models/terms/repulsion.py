@@ -66,6 +66,9 @@ class Repulsion(nn.Module):
         self.charges = np.array([atomic_numbers[symbol] for symbol in model.elements], np.float64)
         self.register_buffer("contact_distances", torch.zeros(len(self.charges), len(self.charges)))
 
+    def tables(self) -> tuple[Tensor, Tensor]:
+        return torch.from_numpy(self.charges), self.contact_distances
+
     def contacts(self, graph: Graph) -> Contacts | None:
         """None in ordinary geometries, where the repulsion costs only this check."""
         table, types = self.contact_distances.numpy(), graph.types.numpy()

@@ -1,5 +1,7 @@
 """The training settings that follow from the data, where the config leaves them open."""
 
+import math
+
 import numpy as np
 from ase.data import chemical_symbols
 
@@ -58,4 +60,7 @@ def complete_settings(config: TrainingConfig, frames: Frames, model: ModelConfig
             config = config.model_copy(update={"energy_weight": weight})
         weights = tuple(config.loss_weights().get(label, 0.0) for label in TARGETS)
         config = config.model_copy(update={"start_weights": weights})
+        pairs = math.comb(len(frames.elements), 2)  # with fewer frames, most are seen once or never
+        if config.embedding_noise is None and not config.init_from and len(frames) < pairs:
+            config = config.model_copy(update={"embedding_noise": model.relaxed_noise})
     return config

@@ -1,0 +1,277 @@
+// pair_style minidp. LAMMPS gives the domains, the ghosts and the neighbour list.
+#pragma once
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "atom.h"
+#include "comm.h"
+#include "error.h"
+#include "force.h"
+#include "memory.h"
+#include "minidp.h"
+#include "modify.h"
+#include "neigh_list.h"
+#include "neighbor.h"
+#include "pair.h"
+#include "update.h"
+
+namespace LAMMPS_NS {
+
+class PairMinidp : public Pair {
+  public:
+    explicit PairMinidp(LAMMPS* lmp) : Pair(lmp) {
+        single_enable = restartinfo = 0;
+        one_coeff = manybody_flag = no_virial_fdotr_compute = 1;
+        centroidstressflag = CENTROID_NOTAVAIL;
+    }
+    ~PairMinidp() override {
+        if (allocated) memory->destroy(setflag), memory->destroy(cutsq);
+    }
+
+    // MODEL [MODEL ...] [charge Q] [spin S] [fparam X ...]
+    void settings(int count, char** words) override {
+        std::vector<std::string> paths;
+        std::map<std::string, std::vector<double>> given;
+        std::vector<double>* values = nullptr;
+        for (const std::string& word : std::vector<std::string>(words, words + count)) {
+            if (word == "charge" || word == "spin" || word == "fparam")
+                values = &given[word];
+            else if (values)
+                values->push_back(utils::numeric(FLERR, word, false, lmp));
+            else
+                paths.push_back(word);
+        }
+        bool sound = !paths.empty();
+        for (const auto& [key, numbers] : given)
+            sound &= key == "fparam" ? !numbers.empty() : numbers.size() == 1;
+        if (!sound)
+            refuse("write: pair_style minidp MODEL [MODEL ...] [charge Q] [spin S] [fparam X ...]");
+
+        const auto input = [&](const char* key) {
+            return given.count(key) ? given[key].data() : nullptr;
+        };
+        minidp_inputs inputs{input("charge"), input("spin"), input("fparam"), 0};
+        inputs.fparam_count = given["fparam"].size();
+        members.clear(), comm_forward = 0, warned = false;
+        for (const std::string& path : paths) {
+            Member member{{minidp_open(path.c_str(), &inputs), minidp_close}, path, {}};
+            agree(member.model ? "" : minidp_error());
+            comm_forward = std::max(comm_forward, minidp_exchange_width(member.model.get()));
+            members.push_back(std::move(member));
+        }
+        comm_reverse = std::max(comm_forward, 3);
+    }
+
+    // * * and an element for each atom type. In a hybrid style, NULL leaves a type out.
+    void coeff(int count, char** words) override {
+        const int size = atom->ntypes + 1;
+        if (count != size + 1)
+            refuse(fmt::format("pair_coeff * * must name an element for each of the {} atom types.",
+                               size - 1));
+        if (!allocated) {
+            memory->create(setflag, size, size, "pair:setflag"),
+                memory->create(cutsq, size, size, "pair:cutsq");
+            map = new int[size], allocated = 1;
+        }
+        map_element2type(count - 2, words + 2);
+        map_types(), warned = false;
+    }
+
+    void init_style() override {
+        const std::string units = update->unit_style;
+        if (units != "metal" && units != "real")
+            refuse("units " + units + " are not supported. Use units metal or real.");
+        energy_unit = units == "real" ? 23.060547830619026 : 1;
+        if (!force->newton_pair)
+            refuse("forces on ghost atoms must reach their owners. Use newton on.");
+        if (!modify->get_compute_by_style("^heat/flux").empty())
+            refuse(
+                "compute heat/flux would be wrong for this many-body model. Remove it, and use fix "
+                "thermal/conductivity or fix ehex.");
+        for (int k = 1; k <= 3; ++k) {
+            if (atom->nbonds && force->special_lj[k] == 0 && force->special_coul[k] == 0)
+                refuse(
+                    "LAMMPS would hide bonded neighbours from the model. Use special_bonds lj/coul "
+                    "1 1 1.");
+        }
+        map_types();
+        if (comm->me == 0 && !std::exchange(warned, true)) warn_of_elements();
+        neighbor->add_request(this, NeighConst::REQ_FULL);
+    }
+
+    double init_one(int i, int j) override {
+        if (!setflag[i][j])
+            refuse("an atom type has no element. Name one in pair_coeff, or use a hybrid style.");
+        double cutoff = 0;
+        for (const Member& member : members)
+            cutoff = std::max(cutoff, minidp_cutoff(member.model.get()));
+        return cutoff;
+    }
+
+    void compute(int eflag, int vflag) override {
+        ev_init(eflag, vflag);
+        exchanged = 0;
+        const std::size_t all = atom->nlocal + atom->nghost;
+        virials.assign(vflag_atom ? 9 * all : 0, 0);
+        minidp_results results{};
+        results.weight = energy_unit / members.size();
+        results.energies = eflag_atom ? eatom : nullptr;
+        results.virials = vflag_atom ? virials.data() : nullptr;
+        results.forces = all ? atom->f[0] : nullptr;
+        members.size() == 1 ? run(members[0], results) : run_committee(results);
+        if (eflag_global) eng_vdwl += results.energy;
+        if (vflag_global) add_symmetric(virial, results.virial);
+        for (std::size_t i = 0; vflag_atom && i < all; ++i)
+            add_symmetric(vatom[i], &virials[9 * i]);
+    }
+
+    void finish() override {
+        if (comm->me == 0)
+            utils::logmesg(lmp, "minidp exchanged {} bytes for each ghost in the last step\n",
+                           exchanged);
+    }
+
+    // For fix pair.
+    void* extract_peratom(const char* name, int& columns) override {
+        columns = 0;
+        if (name != std::string("deviation") || members.size() < 2)
+            refuse("its only per-atom field is deviation, which needs several models.");
+        return deviations.data();
+    }
+
+    int pack_forward_comm(int count, int* atoms, double* buffer, int, int*) override {
+        for (int k = 0; k < count; ++k)
+            std::copy_n(rows + width * atoms[k], width, buffer + width * k);
+        return count * width;
+    }
+    void unpack_forward_comm(int count, int first, double* buffer) override {
+        std::copy_n(buffer, width * count, rows + width * first);
+    }
+    int pack_reverse_comm(int count, int first, double* buffer) override {
+        std::copy_n(rows + width * first, width * count, buffer);
+        return count * width;
+    }
+    void unpack_reverse_comm(int count, int* atoms, double* buffer) override {
+        for (int k = 0; k < count; ++k) {
+            for (std::size_t c = 0; c < width; ++c) rows[width * atoms[k] + c] += *buffer++;
+        }
+    }
+
+  private:
+    struct Member {
+        std::unique_ptr<minidp_model, void (*)(minidp_model*)> model;
+        std::string path;
+        std::vector<int> type_of;  // LAMMPS's atom types
+    };
+    std::vector<Member> members;
+    double energy_unit = 1;  // 1 eV in LAMMPS's units
+    bool warned = false;
+    std::vector<int> types;
+    std::vector<double> virials, deviations;
+    double* rows = nullptr;  // being exchanged
+    std::size_t width = 0, exchanged = 0;
+
+    // On every rank.
+    [[noreturn]] void refuse(const std::string& problem) const {
+        error->all(FLERR, "pair_style minidp: " + problem);
+    }
+
+    // A file may be missing on some nodes only. Every rank then gives the first one's problem.
+    void agree(std::string problem) const {
+        int first = problem.empty() ? comm->nprocs : comm->me, length = problem.size();
+        MPI_Allreduce(MPI_IN_PLACE, &first, 1, MPI_INT, MPI_MIN, world);
+        if (first == comm->nprocs) return;
+        MPI_Bcast(&length, 1, MPI_INT, first, world);
+        problem.resize(length);
+        MPI_Bcast(problem.data(), length, MPI_CHAR, first, world);
+        refuse(first ? fmt::format("on rank {}, {}", first, problem) : problem);
+    }
+
+    void map_types() {
+        for (Member& member : members) {
+            member.type_of.assign(atom->ntypes + 1, -1);
+            for (int t = 1; t <= atom->ntypes; ++t) {
+                if (map[t] < 0) continue;
+                member.type_of[t] = minidp_type(member.model.get(), elements[map[t]]);
+                if (member.type_of[t] < 0) refuse(member.path + ": " + minidp_error());
+            }
+        }
+    }
+
+    void warn_of_elements() const {
+        const std::map<std::string, double> masses = {
+#include "masses.inc"  // `minidp plugin` writes it
+        };
+        for (int t = 1; t <= atom->ntypes; ++t) {
+            if (map[t] < 0) continue;
+            const std::string symbol = elements[map[t]];
+            const double usual = masses.at(symbol),
+                         mass = atom->mass && atom->mass_setflag[t] ? atom->mass[t] : usual;
+            if (std::abs(mass - usual) >
+                (symbol == "H" ? 2.1 : 0.6))  // hydrogen's isotopes are common
+                error->warning(FLERR,
+                               "Atom type {} has the mass {}, and pair_coeff makes it {}, of mass "
+                               "{}. Check the order of the elements.",
+                               t, mass, symbol, usual);
+            for (const Member& member : members) {
+                if (!minidp_is_trained(member.model.get(), member.type_of[t]))
+                    error->warning(FLERR,
+                                   "{} was never trained on {} with a neighbour, so its results "
+                                   "for it mean nothing.",
+                                   member.path, symbol);
+            }
+        }
+    }
+
+    static void exchange(void* context, double* rows, int width, int reverse) {
+        PairMinidp* pair = static_cast<PairMinidp*>(context);
+        pair->rows = rows, pair->width = width, pair->exchanged += width * sizeof(double);
+        reverse ? pair->comm->reverse_comm(pair, width) : pair->comm->forward_comm(pair, width);
+    }
+
+    void run(const Member& member, minidp_results& results) {
+        const int owned = atom->nlocal, all = owned + atom->nghost;
+        types.assign(all, -1);  // an owned atom that is not in the list has no valid entry there
+        for (int k = 0; k < list->inum; ++k)
+            types[list->ilist[k]] = member.type_of[atom->type[list->ilist[k]]];
+        for (int i = owned; i < all; ++i) types[i] = member.type_of[atom->type[i]];
+        const minidp_system system{owned,        atom->nghost,   all ? atom->x[0] : nullptr,
+                                   types.data(), list->numneigh, list->firstneigh,
+                                   exchange,     this,           comm->nthreads};
+        if (minidp_compute(member.model.get(), &system, &results) == 0) return;
+        const int i = results.failed_atom;
+        const std::string where =
+            i < 0 ? "" : fmt::format(", atom {}", atom->tag_enable ? atom->tag[i] : i);
+        error->one(FLERR, "pair_style minidp, step {}{}: {}", update->ntimestep, where,
+                   minidp_error());
+    }
+
+    // The mean, and each atom's deviation √⟨|F − ⟨F⟩|²⟩.
+    void run_committee(minidp_results& results) {
+        const std::size_t owned = atom->nlocal;
+        std::vector<double> share, mean(3 * owned);
+        deviations.assign(owned + 1, 0);  // never empty, or fix pair would take it for missing
+        for (const Member& member : members) {
+            share.assign(3 * (owned + atom->nghost), 0);
+            results.forces = share.data();
+            run(member, results);
+            exchange(this, share.data(), 3, true);
+            for (std::size_t k = 0; k < 3 * owned; ++k)
+                mean[k] += share[k], deviations[k / 3] += members.size() * share[k] * share[k];
+        }
+        for (std::size_t k = 0; k < 3 * owned; ++k)
+            atom->f[0][k] += mean[k], deviations[k / 3] -= mean[k] * mean[k];
+        for (double& square : deviations) square = std::sqrt(std::max(square, 0.0));
+    }
+
+    static void add_symmetric(double* six, const double* nine) {
+        constexpr int axes[6][2] = {{0, 0}, {1, 1}, {2, 2}, {0, 1}, {0, 2}, {1, 2}};
+        for (const auto [a, b] : axes) *six++ += (nine[3 * a + b] + nine[3 * b + a]) / 2;
+    }
+};
+
+}  // namespace LAMMPS_NS

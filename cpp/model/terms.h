@@ -1,0 +1,90 @@
+// What a model adds around its family's force pass: the repulsion, the element energies, and the
+// sums that give forces and virials. `Potential.evaluate` is its twin in PyTorch.
+#pragma once
+#include <vector>
+
+#include "repulsion.h"
+
+struct Terms {  // minidp/native/binding.py mirrors it field by field
+    int (*force_pass)(Call*);
+    double energy_scale;
+    Index kinds;
+    const double *element_energies, *charges;
+    const double* contact_distances;  // (kinds, kinds), or null
+};
+
+namespace {
+
+inline EdgeList edges_in(const Call& call) {
+    return {static_cast<const Index*>(call.edge_offsets.data),
+            static_cast<const Index*>(call.neighbors.data),
+            static_cast<const double*>(call.vectors.data)};
+}
+
+// Leaves each atom's whole energy in `energies`, and the gradient over `energy_scale` in
+// `gradient`. It changes the shortest vectors for the network, and then puts them back.
+inline int whole_pass(Call& call, const Terms& terms) {
+    const auto doubles = [](const Array& array) { return static_cast<double*>(array.data); };
+    double *vectors = doubles(call.vectors), *energies = doubles(call.energies);
+    const Index atoms = call.energies.rows, *types = static_cast<const Index*>(call.types.data);
+    const EdgeList edges = edges_in(call);
+
+    std::vector<Contact> contacts;
+    const auto add_contact = [&](Index i, Index e, double limit) {
+        contacts.emplace_back(i, e, vectors + 3 * e, limit, terms.charges[types[i]],
+                              terms.charges[types[edges.neighbors[e]]]);
+    };
+    if (terms.contact_distances)
+        for_contacts(atoms, types, edges, terms.kinds, terms.contact_distances, add_contact);
+    for (const Contact& c : contacts) {
+        for (int x = 0; x < 3; ++x) vectors[3 * c.edge + x] *= c.stretch;
+    }
+    const int status = terms.force_pass(&call);
+    for (const Contact& c : contacts) std::copy_n(c.d, 3, vectors + 3 * c.edge);
+    if (status != done) return status;
+
+    for (Index i = 0; i < atoms; ++i)
+        energies[i] = terms.energy_scale * energies[i] + terms.element_energies[types[i]];
+    for (const Contact& c : contacts) {
+        energies[c.owner] += c.energy;
+        c.correct(doubles(call.gradient) + 3 * c.edge, terms.energy_scale);
+    }
+    return done;
+}
+
+// With g = scale × gradient, these add up the edges of `atoms` atoms from `first` on. That atom's
+// edges start at edges.offsets[0].
+
+// F_i += Σ_j g_ij − Σ_j g_ji, and strain += Σ d ⊗ g
+inline void add_forces(Index first, Index atoms, const EdgeList edges, const double* gradient,
+                       double scale, double* forces, double* strain) {
+    double outer[9] = {};
+    for (Index i = 0; i < atoms; ++i) {
+        double own[3] = {};
+        for (Index e = edges.offsets[i]; e < edges.offsets[i + 1]; ++e) {
+            for (int y = 0; y < 3; ++y) {
+                const double g = scale * gradient[3 * e + y];
+                own[y] += g, forces[3 * edges.neighbors[e] + y] -= g;
+                for (int x = 0; x < 3; ++x) outer[3 * x + y] += edges.vectors[3 * e + x] * g;
+            }
+        }
+        for (int y = 0; y < 3; ++y) forces[3 * (first + i) + y] += own[y];
+    }
+    for (int k = 0; k < 9; ++k) strain[k] += outer[k];
+}
+
+// Half of each edge's d ⊗ g goes to each of its atoms.
+inline void add_atom_strain(Index first, Index atoms, const EdgeList edges, const double* gradient,
+                            double scale, double* strain) {
+    for (Index i = 0; i < atoms; ++i) {
+        for (Index e = edges.offsets[i]; e < edges.offsets[i + 1]; ++e) {
+            for (int k = 0; k < 9; ++k) {
+                const double half =
+                    scale * edges.vectors[3 * e + k / 3] * gradient[3 * e + k % 3] / 2;
+                strain[9 * (first + i) + k] += half, strain[9 * edges.neighbors[e] + k] += half;
+            }
+        }
+    }
+}
+
+}  // namespace

@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.21)
+project(dimer C)
+find_package(minidp REQUIRED)
+add_executable(dimer dimer.c)
+target_link_libraries(dimer minidp::minidp)

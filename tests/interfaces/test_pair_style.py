@@ -1,0 +1,297 @@
+"""pair_style minidp in a real LAMMPS, against the ASE calculator on the PyTorch path."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from ase import units
+from ase.io import write
+from numpy.testing import assert_allclose
+
+import minidp
+from minidp.cli import main
+from minidp.interfaces.plugin import build_plugin
+from tests.helpers import (
+    CONDITIONED,
+    DEEPMD_STYLE,
+    LAMMPS_WHEEL,
+    ROOT,
+    collision,
+    crystal,
+    needs_lammps_wheel,
+    random_potential,
+)
+
+pytestmark = [needs_lammps_wheel, pytest.mark.slow]
+ELEMENTS = ["Cu", "H", "O"]
+EQUIVARIANT = {"family": "equivariant"}
+MODELS = {
+    "dpa3": {},
+    "imported": DEEPMD_STYLE | {"max_edges": 12, "max_angle_edges": 5, "head_dim": 2},
+    "dpa3, one layer": {"layers": 1},
+    "equivariant": EQUIVARIANT | {"layers": 3},
+    "equivariant, one layer": EQUIVARIANT | {"layers": 1},
+}
+START = """
+plugin load {plugin}
+units {units}
+atom_modify map yes
+boundary {boundary}
+{before}
+read_data atoms.data
+"""
+PAIR = "pair_style minidp model\npair_coeff * * Cu H O\n"
+REPORT = """
+compute e all pe/atom
+compute s all stress/atom NULL virial
+compute p all pressure NULL virial
+thermo_style custom step pe c_p[*]
+dump out all custom 1000000 atoms.out id type x y z fx fy fz c_e c_s[*] {more}
+dump_modify out sort id format float %.15g first yes
+run 0
+print "$(pe:%.15g) {pressures}" file totals.out
+""".replace("{pressures}", " ".join(f"$(c_p[{k}]:%.15g)" for k in range(1, 7)))
+VOIGT = [0, 1, 2, 5, 4, 3]
+
+
+def wheel_headers():
+    return [
+        *LAMMPS_WHEEL.glob("lib/*/site-packages/lammps/include/lammps"),
+        LAMMPS_WHEEL / "include",
+    ]
+
+
+@pytest.fixture(scope="module")
+def plugin(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plugin") / "a, b"
+    assert main(["plugin", "--headers", *map(str, wheel_headers()), "-o", str(folder)]) == 0
+    return folder / "minidpplugin.so"
+
+
+@pytest.fixture
+def lammps(plugin, tmp_path):
+    def run(atoms, script, ranks=1, threads=1, fails=False, elements=ELEMENTS, **start):
+        settings = {
+            "specorder": elements,
+            "masses": True,
+            "force_skew": atoms.cell.orthorhombic is False,
+        }
+        write(tmp_path / "atoms.data", atoms, "lammps-data", **settings)
+        boundary = " ".join("p" if p else "f" for p in atoms.pbc)
+        usual = {"plugin": f'"{plugin}"', "units": "metal", "before": "", "boundary": boundary}
+        (tmp_path / "in").write_text(START.format(**usual | start) + script)
+        done = subprocess.run(
+            [LAMMPS_WHEEL / "bin/mpiexec", "-n", str(ranks), LAMMPS_WHEEL / "bin/lmp", "-in", "in"],
+            cwd=tmp_path,
+            env=os.environ | {"OMP_NUM_THREADS": str(threads)},
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert bool(done.returncode) == fails, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    return run
+
+
+def saved(path, **settings):
+    potential = random_potential({"kernels": "torch"}, **settings)
+    potential.save(path)
+    return potential
+
+
+def triclinic(repeat=(3, 2, 2), cell=collision):
+    atoms = cell()
+    atoms.set_cell([[3.7, 0, 0], [0.5, 3.8, 0], [-0.4, 0.3, 3.6]], scale_atoms=True)
+    atoms *= repeat
+    atoms.rattle(0.02, seed=1)
+    atoms.wrap()
+    return atoms
+
+
+def reported(folder, atoms, elements=ELEMENTS):
+    """LAMMPS's last atoms, and its columns."""
+    lines = (folder / "atoms.out").read_text().rpartition("ITEM: TIMESTEP")[2].splitlines()[1:]
+    rows = np.loadtxt(lines[8:], ndmin=2)
+    symbols = [elements[int(t) - 1] for t in rows[:, 1]]
+    return type(atoms)(symbols, rows[:, 2:5], cell=atoms.cell, pbc=atoms.pbc, info=atoms.info), rows
+
+
+def assert_matches(folder, atoms, calculator, tolerance=1e-8, energy=1, pressure=units.bar, **more):
+    atoms, rows = reported(folder, atoms, **more)
+    atoms.calc, totals = calculator, np.loadtxt(folder / "totals.out")
+    close = {"atol": tolerance, "rtol": tolerance}
+    assert_allclose(rows[:, 5:8] * energy, atoms.get_forces(), **close)
+    assert_allclose(rows[:, 8] * energy, atoms.get_potential_energies(), **close)
+    assert_allclose(totals[0] * energy, atoms.get_potential_energy(), **close)
+    close["rtol"] = max(tolerance, 1e-6)  # LAMMPS's unit of pressure has few digits
+    assert_allclose(-totals[1:][VOIGT] * pressure, atoms.get_stress(), **close)
+    stresses = rows[:, 9:15][:, VOIGT] * pressure / atoms.get_volume()
+    assert_allclose(stresses, atoms.get_stresses(), **close)
+    return atoms, rows
+
+
+@pytest.mark.parametrize(("ranks", "threads"), [(1, 3), (2, 1), (4, 1)])
+@pytest.mark.parametrize("name", MODELS)
+def test_forces_energies_and_virials(lammps, tmp_path, name, ranks, threads):
+    potential = saved(tmp_path / "model", **MODELS[name])
+    atoms = triclinic((5, 5, 4) if "one layer" in name else (3, 2, 2))  # several runs of atoms
+    lammps(atoms, PAIR + REPORT.format(more=""), ranks, threads)
+    assert_matches(tmp_path, atoms, minidp.Calculator(potential))
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("tests/formats/*/[!c]*.safetensors")), ids=str)
+def test_released_files(lammps, tmp_path, path):
+    potential, atoms = minidp.load(path, ops={"kernels": "torch"}), triclinic((1, 1, 1), crystal)
+    atoms.symbols = (elements := potential.elements[:2]) * 2
+    pair = f'pair_style minidp "{path}"\npair_coeff * * {" ".join(elements)}\n'
+    lammps(atoms, pair + REPORT.format(more=""), elements=elements)
+    assert_matches(tmp_path, atoms, minidp.Calculator(potential), 2e-5, elements=elements)
+
+
+def test_a_tiny_box_and_ranks_with_no_atoms(lammps, tmp_path, family):
+    potential, atoms = saved(tmp_path / "model", family=family), triclinic((1, 1, 1), crystal)[:2]
+    atoms.set_cell([2.4, 2.9, 40])
+    atoms.wrap()
+    lammps(atoms, PAIR + REPORT.format(more=""), 4, before="processors 2 1 2")
+    assert_matches(tmp_path, atoms, minidp.Calculator(potential))
+
+
+def test_real_units_and_a_models_inputs(lammps, tmp_path, family):
+    potential, atoms = saved(tmp_path / "model", family=family, **CONDITIONED), triclinic()
+    atoms.info = {"charge": -1, "spin": 2, "fparam": [0.7, 0.1]}
+    pair = PAIR.replace("model", "model charge -1 spin 2 fparam 0.7 0.1")
+    lammps(atoms, pair + REPORT.format(more=""), 2, units="real")
+    scales = units.kcal / units.mol, 1.01325 * units.bar
+    assert_matches(tmp_path, atoms, minidp.Calculator(potential), 1e-6, *scales)
+
+
+def test_a_committee(lammps, tmp_path):
+    members = [saved(tmp_path / "model"), saved(tmp_path / "other", cutoff=3.2, **EQUIVARIANT)]
+    script = PAIR.replace("model", "model other") + "fix d all pair 1 minidp deviation 0"
+    lammps(triclinic(), script + REPORT.format(more="f_d"), 2)
+    atoms, rows = assert_matches(tmp_path, triclinic(), minidp.Calculator(members))
+    assert_allclose(rows[:, -1], atoms.calc.get_property("force_deviations", atoms), atol=1e-6)
+
+
+HYBRID = (
+    "pair_style hybrid/overlay minidp model zero 6\npair_coeff * * zero\npair_coeff * * minidp "
+)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        HYBRID + "Cu NULL O\n",
+        PAIR + "neigh_modify exclude type 2 1 exclude type 2 2 exclude type 2 3",
+    ],
+    ids=["hybrid", "exclude"],
+)
+def test_atoms_that_the_model_does_not_see(lammps, tmp_path, family, script):
+    potential, atoms = saved(tmp_path / "model", family=family), triclinic()
+    lammps(atoms, script + REPORT.format(more=""), 2)
+    (atoms, rows), seen = reported(tmp_path, atoms), atoms.numbers != 1
+    expected = potential.predict(atoms[seen])
+    assert_allclose(rows[seen, 5:8], expected.forces, atol=1e-8)
+    assert_allclose(rows[seen, 8], expected.energies, atol=1e-8)
+    assert not rows[~seen, 5:8].any()
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "minimize 0 0 5 20",
+        "run_style respa 2 2\nfix m all nve\nrun 5",
+        "fix m all atom/swap 1 5 1 5000 types 1 3 ke no\nrun 3\nunfix m",
+        "fix m all gcmc 1 5 0 2 1 5000 -9 0.5\nrun 3\nunfix m",
+        "fix m all nve\nrun 5\nwrite_restart r\nclear\nread_restart r\n" + PAIR,
+        "fix m all nve\ndump d all atom 5 d\nrun 5\nundump d\nrerun d dump x y z\nreset_timestep 0",
+    ],
+    ids=["minimize", "respa", "swap", "gcmc", "restart", "rerun"],
+)
+def test_after_commands_that_change_the_atoms(lammps, tmp_path, script):
+    potential, atoms = saved(tmp_path / "model", **EQUIVARIANT), triclinic(cell=crystal)
+    lammps(atoms, PAIR + script + REPORT.format(more=""), 2)
+    after, _ = assert_matches(tmp_path, atoms, minidp.Calculator(potential))
+    assert (
+        list(after.symbols) != list(atoms.symbols)
+        or abs(after.positions - atoms.positions).max() > 1e-5
+    )
+
+
+def test_npt_conserves_its_energy(lammps, tmp_path, family):
+    saved(tmp_path / "model", family=family)
+    script = """timestep 0.0001
+    velocity all create 300 1
+    fix m all npt temp 300 300 0.1 tri 0 0 0.1
+    fix out all print 10 "$(econserve) $(pe) $(vol)" file rows screen no
+    thermo_style custom step econserve
+    thermo 10
+    run 200"""
+    lammps(triclinic(cell=crystal), PAIR + script, 2)
+    conserved, potential, volume = np.ptp(np.loadtxt(tmp_path / "rows"), axis=0)
+    assert volume > 1 and conserved < 1e-3 * potential
+
+
+FLUX = """compute k all ke/atom\ncompute e all pe/atom\ncompute s all stress/atom NULL virial
+compute j all heat/flux k e s\n"""
+
+
+@pytest.mark.parametrize(
+    ("script", "start", "message"),
+    [
+        (PAIR.replace("model", "absent"), {}, "absent: no such file"),
+        (PAIR.replace("model", "atoms.data"), {}, "atoms.data: damaged"),
+        (PAIR.replace("model", "model spin 3"), {}, "reads no charge or spin"),
+        (PAIR.replace(" O", " Au"), {}, "does not know Au; it knows H C O Cu"),
+        (PAIR.replace(" O", ""), {}, "each of the 3 atom types"),
+        (PAIR, {"units": "lj"}, "Use units metal or real"),
+        (PAIR, {"before": "newton off"}, "Use newton on"),
+        (PAIR + FLUX, {}, "heat/flux would be wrong"),
+        (PAIR + "set atom 7*8 x 2 y 2 z 2\n", {}, "step 0, atom 7: another atom is at the same"),
+    ],
+)
+def test_mistakes(lammps, tmp_path, script, start, message):
+    saved(tmp_path / "model")
+    assert message in lammps(triclinic(), script + "run 0", 2, fails=True, **start)
+
+
+def test_a_nan_names_its_atom(lammps, tmp_path):
+    potential = random_potential(precision="float32")
+    potential.network.type_embedding.table.data[0] = 1e30
+    potential.save(tmp_path / "model")
+    output = lammps(triclinic(), PAIR + "run 0", 2, fails=True)
+    assert "step 0, atom " in output and "NaN" in output
+
+
+def test_masses_that_contradict_the_elements(lammps, tmp_path):
+    saved(tmp_path / "model")
+    assert "has the mass" not in lammps(triclinic(), PAIR + "mass 2 2.014\nrun 0")
+    assert "makes it O" in lammps(triclinic(), PAIR.replace("Cu H O", "O H Cu") + "run 0")
+
+
+def test_a_plugin_for_another_release(lammps, tmp_path):
+    (headers := tmp_path / "src").mkdir()
+    for path in wheel_headers()[0].iterdir():
+        (headers / path.name).symlink_to(path)
+    with pytest.raises(minidp.InputError, match=r"mpi\.h is in none"):
+        build_plugin(tmp_path, [headers])
+    (headers / "version.h").write_text('#define LAMMPS_VERSION "2 Aug 2023"\n')
+    other = build_plugin(tmp_path, [headers, wheel_headers()[1]])
+    output = lammps(triclinic(), "", 2, fails=True, plugin=other)
+    assert "built for LAMMPS release 20230802, and this is 20250722" in output
+
+
+def test_the_example_with_the_wheels_own_headers(tmp_path, monkeypatch):
+    saved(tmp_path / "model", elements=["Si"], **EQUIVARIANT)
+    monkeypatch.syspath_prepend(wheel_headers()[0].parents[2])
+    monkeypatch.delitem(sys.modules, "lammps", raising=False)
+    monkeypatch.setattr(sys, "prefix", str(LAMMPS_WHEEL))
+    build_plugin(tmp_path / "plugin")
+    command = [LAMMPS_WHEEL / "bin/lmp", "-in", ROOT / "examples/melt.lammps"]
+    command += ["-var", "model", "model", "-var", "cells", "2", "-var", "steps", "3"]
+    output = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert f"minidp exchanged {2 * 8 * 4 * 11} bytes" in output  # out and back, 4 × 11 doubles
+    assert "64 atoms" in (tmp_path / "melt.data").read_text()
