@@ -127,15 +127,11 @@ def main() -> None:
     for name, engine, seed in jobs:
         results.setdefault((name, engine), []).append(result_of(options, name, engine, seed)[1])
 
-    def cell(runs: list[dict[str, Any]], key: str, scale: float) -> str:
-        values = [run[key] for run in runs]
-        return spread(values, scale) if len(values) > 1 else number(values[0] * scale)
-
     rows = [
         (
             *key,
             number(np.median([r["seconds"] for r in runs]) / 60),
-            *(cell(runs, c, 1000) for c in COLUMNS),
+            *(spread([r[c] for r in runs], 1000) for c in COLUMNS),
         )
         for key, runs in sorted(results.items(), key=lambda item: item[0][0])
     ]

@@ -88,7 +88,7 @@ def spread(values: Iterable[float], scale: float = 1.0) -> str:
     """The median, and the range."""
     ordered = sorted(scale * value for value in values)
     low, middle, high = map(number, (ordered[0], statistics.median(ordered), ordered[-1]))
-    return f"{middle} ({low}–{high})"
+    return f"{middle} ({low}–{high})" if len(ordered) > 1 else middle
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -28,12 +28,13 @@ def main() -> None:
         minidp.train(config, options.overrides)
         # The last model, not the best, which these very frames would have chosen.
         models = {"minidp": minidp.load(f"{folder}/last.safetensors")}
+        seeds = [each for each in options.overrides if each.startswith("training.seed=")]
         models["Element energies and repulsion alone"] = bare = minidp.train(
-            config, ["training.steps=0", "training.report=false"], overwrite=True
+            config, [*seeds, "training.steps=0", "training.report=false"], overwrite=True
         )
         bare.network.fitting.output.weight.data.zero_()
 
-    valid = split(read_data(path), 0.1, seed=0)[1]
+    valid = split(read_data(path), 0.1, models["minidp"].origin["training"]["seed"])[1]
     structures = [frame.structure for frame in valid]
     atoms = [Atoms(s.numbers, s.positions, cell=s.cell, pbc=s.pbc) for s in structures]
     rows = [["Zero force", *summary([frame.forces for frame in valid]), ""]]

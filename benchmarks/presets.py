@@ -8,12 +8,18 @@ from argparse import Namespace
 from pathlib import Path
 
 from accuracy import result_of
-from common import hardware, number, parser_for, print_table, seconds, water
+from common import hardware, number, parser_for, print_table, seconds, spread, water
 
 import minidp
 from minidp.config.model import DEFAULT_FAMILY, FAMILIES
 
 PRESETS = ["small", "medium", "large"]
+
+
+def overrides_for(family: str, preset: str) -> list[str]:
+    """Defaults are left out, so that a run's folder is the one that accuracy.py names."""
+    overrides = [] if family == DEFAULT_FAMILY else [f"model.family={family}"]
+    return overrides if preset == "medium" else [*overrides, f"model.preset={preset}"]
 
 
 def force_call(overrides: list[str], inputs: Path) -> float:
@@ -29,19 +35,19 @@ def main() -> None:
     parser.add_argument("--family", choices=FAMILIES, default=DEFAULT_FAMILY)
     parser.add_argument("--presets", nargs="+", choices=PRESETS, default=list(PRESETS))
     parser.add_argument("--minutes", type=float, default=5)
+    parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--runs", type=lambda p: Path(p).absolute(), default="runs/accuracy")
     options, rows = parser.parse_args(), []
     print(hardware())
     for preset in options.presets:
-        # Defaults are left out, so that a run's folder is the one that accuracy.py names.
-        overrides = [] if options.family == DEFAULT_FAMILY else [f"model.family={options.family}"]
-        overrides += [] if preset == "medium" else [f"model.preset={preset}"]
-        settings = Namespace(**vars(options), overrides=overrides)
-        folder, result = result_of(settings, "acetylacetone", "minidp", 0)
-        hot = minidp.test(folder, options.inputs / "data/acetylacetone/test_MD_600K.xyz")
+        overrides = overrides_for(options.family, preset)
+        settings, results = Namespace(**vars(options), overrides=overrides), []
+        for seed in range(options.seeds):
+            folder, result = result_of(settings, "acetylacetone", "minidp", seed)
+            hot = minidp.test(folder, options.inputs / "data/acetylacetone/test_MD_600K.xyz")
+            results.append((result["steps"], 1e3 * result["forces_rmse"], 1e3 * hot["forces_rmse"]))
         cost = minidp.inspect(folder)["weights"], 1000 * force_call(overrides, options.inputs)
-        errors = 1000 * result["forces_rmse"], 1000 * hot["forces_rmse"]
-        rows.append([f"`{preset}`", *map(number, (*cost, result["steps"], *errors))])
+        rows.append([f"`{preset}`", *map(number, cost), *map(spread, zip(*results, strict=True))])
     errors = [f"Force RMSE, {kelvin} K (meV/Å)" for kelvin in (300, 600)]
     print_table(["Preset", "Weights", "Force call (ms)", "Steps", *errors], rows)
 

@@ -70,8 +70,10 @@ class PairMinidp : public Pair {
     void coeff(int count, char** words) override {
         const int size = atom->ntypes + 1;
         if (count != size + 1)
-            refuse(fmt::format("pair_coeff * * must name an element for each of the {} atom types.",
-                               size - 1));
+            refuse(
+                fmt::format("pair_coeff * * must name an element for each of the {} atom types. "
+                            "The model belongs in pair_style.",
+                            size - 1));
         if (!allocated) {
             memory->create(setflag, size, size, "pair:setflag"),
                 memory->create(cutsq, size, size, "pair:cutsq");
@@ -236,9 +238,13 @@ class PairMinidp : public Pair {
     void run(const Member& member, minidp_results& results) {
         const int owned = atom->nlocal, all = owned + atom->nghost;
         types.assign(all, -1);  // an owned atom that is not in the list has no valid entry there
-        for (int k = 0; k < list->inum; ++k)
-            types[list->ilist[k]] = member.type_of[atom->type[list->ilist[k]]];
-        for (int i = owned; i < all; ++i) types[i] = member.type_of[atom->type[i]];
+        // fix gcmc tries a deletion by taking the atom out of the group "all". It must then add
+        // nothing, not a lone atom's energy.
+        const auto set_type = [&](int i) {
+            types[i] = atom->mask[i] & 1 ? member.type_of[atom->type[i]] : -1;
+        };
+        std::for_each(list->ilist, list->ilist + list->inum, set_type);
+        for (int i = owned; i < all; ++i) set_type(i);
         const minidp_system system{owned,        atom->nghost,   all ? atom->x[0] : nullptr,
                                    types.data(), list->numneigh, list->firstneigh,
                                    exchange,     this,           comm->nthreads};

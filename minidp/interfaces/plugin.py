@@ -18,7 +18,7 @@ from minidp.core.errors import InputError
 from minidp.core.files import PathLike, write_atomically
 
 NAME = "minidpplugin.so"
-_FLAGS = ["-std=c++17", "-O2", "-shared", "-fPIC", "-DOMPI_SKIP_MPICXX", "-DMPICH_SKIP_MPICXX"]
+_FLAGS = ["-std=c++17", "-O2", "-fPIC", "-DOMPI_SKIP_MPICXX", "-DMPICH_SKIP_MPICXX"]
 
 
 def library_folder() -> Path:
@@ -38,8 +38,9 @@ def _wheel_headers() -> list[Path]:
     headers = Path(spec.origin).parent / "include/lammps" if spec and spec.origin else None
     if not (headers and headers.is_dir()):
         raise InputError(
-            "this environment has no LAMMPS wheel with headers. Run pip install 'lammps[mpi]', "
-            "or give --headers: the folder with LAMMPS's pair.h, and that with its MPI's mpi.h."
+            "this environment has no LAMMPS wheel with headers. Run "
+            "pip install 'lammps[mpi]==2025.7.22.4.0', or give --headers: "
+            "the folder with LAMMPS's pair.h, and that with its MPI's mpi.h."
         )
     return [headers, Path(sys.prefix, "include")]
 
@@ -64,6 +65,20 @@ def _release(headers: Path) -> date | None:
     return None
 
 
+def _run(*command: str | Path) -> None:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    except FileNotFoundError as error:
+        raise InputError(
+            f"there is no program '{command[0]}'. Install g++ and binutils, or set CXX."
+        ) from error
+    if done.returncode:
+        raise InputError(
+            "the plugin does not build. Check that the headers are those of LAMMPS 22 Jul 2025. "
+            f"{command[0]} said:\n{done.stderr[:1500]}"
+        )
+
+
 def build_plugin(output: PathLike, headers: Sequence[PathLike] = ()) -> Path:
     library = library_folder()
     folders = [Path(folder) for folder in headers] or _wheel_headers()
@@ -81,27 +96,17 @@ def build_plugin(output: PathLike, headers: Sequence[PathLike] = ()) -> Path:
     with tempfile.TemporaryDirectory() as scratch:
         masses = zip(chemical_symbols, atomic_masses, strict=True)
         Path(scratch, "masses.inc").write_text("".join(f'{{"{s}", {m}}},' for s, m in masses))
-        command: list[str | Path] = [
-            *shlex.split(os.environ.get("CXX") or "c++"),
-            *_FLAGS,
-            *shlex.split(os.environ.get("CXXFLAGS", "")),
-            *(f'-DRELEASE_NAME="{name}"', f"-DRELEASE_NUMBER={number}"),
-            *(f"-I{scratch}", f"-I{library / 'include'}"),
-            *(f"-I{folder}" for folder in folders),
-            *(library / "lammps/plugin.cpp", "-o", Path(scratch, NAME)),
-            *(f"-L{library}", "-lminidp", "-Xlinker", "-rpath", "-Xlinker", library),
-        ]
-        try:
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        except FileNotFoundError as error:
-            raise InputError(
-                f"there is no compiler '{command[0]}'. Install g++, or name one in CXX."
-            ) from error
-        if done.returncode:
-            raise InputError(
-                f"the plugin does not compile with the headers in {lammps}. Use those of "
-                f"LAMMPS 22 Jul 2025. The compiler said:\n{done.stderr[:1500]}"
-            )
+        compiler = shlex.split(f"{os.environ.get('CXX') or 'c++'} {os.environ.get('CXXFLAGS', '')}")
+        flags = [*_FLAGS, f'-DRELEASE_NAME="{name}"', f"-DRELEASE_NUMBER={number}"]
+        # LAMMPS's first: the MPI's folder may hold another library's atom.h.
+        flags += [f"-I{folder}" for folder in (scratch, library / "include", lammps, *folders)]
+        code, built = Path(scratch, "plugin.o"), Path(scratch, NAME)
+        _run(*compiler, *flags, "-c", library / "lammps/plugin.cpp", "-o", code)
+        # Another build lacks some of these. The plugin must still load there, to say so.
+        weak = [f"--weaken-symbol={names}" for names in ("*LAMMPS_NS*", "*fmt*", "ompi_*")]
+        _run("objcopy", "--wildcard", *weak, code)
+        linking = [f"-L{library}", "-lminidp", "-Xlinker", "-rpath", "-Xlinker", str(library)]
+        _run(*compiler, "-shared", code, "-o", built, *linking)
         Path(output).mkdir(parents=True, exist_ok=True)
-        write_atomically(Path(output, NAME), Path(scratch, NAME).read_bytes())
+        write_atomically(Path(output, NAME), built.read_bytes())
     return Path(output, NAME)

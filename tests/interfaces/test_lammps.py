@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose
 
 import minidp
 from minidp import InputError
+from minidp.interfaces.external_checks import InputChecks
+from minidp.interfaces.lammps import FIX
 from tests.helpers import alloy, crystal, labelled, needs_lammps, random_potential, small_run
 
 pytestmark = needs_lammps
@@ -141,7 +143,8 @@ def test_mistakes(tmp_path, old, new, elements, message):
         "fix g all gcmc 1 5 0 2 1 300 -9 0.5 full_energy",
         "fix s all atom/swap 1 5 1 300 types 1 3",
         "run_style respa 2 2",
-        "compute g all rdf 50",
+        "compute g all rdf 50\nrun 0",
+        "compute e all pe/atom pair\nrun 0",
     ],
 )
 @pytest.mark.parametrize("included", [False, True])
@@ -163,6 +166,14 @@ def test_frozen_atoms_stay_or_the_order_is_refused(tmp_path):
 
 def test_masses_that_belong_to_other_elements(tmp_path):
     text = start(tmp_path, triclinic())
-    quiet(random_potential()).commands(text + "mass 2 2.014\nrun 0")
-    with pytest.raises(InputError, match="type 1 is given as O, but has the mass of Cu"):
+    quiet(random_potential()).commands(text + "mass 2 2.014\nrun 0\nmass * 16\nrun 0")
+    with pytest.raises(InputError, match="given as O H Cu, but the masses are those of Cu H O"):
         quiet(random_potential(), ["O", "H", "Cu"]).commands(text + "run 0")
+
+
+def test_only_what_is_in_force_with_the_model_is_refused():
+    checks, earlier = InputChecks(), "compute e all pe/atom\nfix f all setforce 0 0 0\nrun 5\n"
+    checks.check(f"{earlier}clear\n{FIX}\ncompute g all rdf 50\npair_style zero 6\nrun 5")
+    checks.check(f"unfix minidp\n{earlier}uncompute e\nunfix f\n{FIX}\nrun 5")
+    with pytest.raises(InputError, match="setforce"):
+        checks.check(f"clear\nfix f all setforce 0 0 0\n{FIX}")

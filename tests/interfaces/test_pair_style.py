@@ -221,6 +221,20 @@ def test_after_commands_that_change_the_atoms(lammps, tmp_path, script):
     )
 
 
+def test_gcmc_depends_only_on_the_chemical_potential_over_the_element_energy(lammps, tmp_path):
+    def counts(shift):
+        potential = random_potential(**EQUIVARIANT)
+        potential.element_energies[0] += shift  # hydrogen's
+        potential.save(tmp_path / "model")
+        script = f"group h type 2\nfix m h gcmc 1 10 0 2 1 5000 {shift - 14} 0.5\n"
+        script += 'fix out all print 1 "$(atoms) $(f_m[4]) $(f_m[6])" file rows screen no\nrun 8'
+        lammps(triclinic(cell=crystal), PAIR + script, 2)
+        return np.loadtxt(tmp_path / "rows")
+
+    assert np.array_equal(rows := counts(0), counts(100))
+    assert rows[-1, 1:].all()  # some insertions and some deletions were accepted
+
+
 def test_npt_conserves_its_energy(lammps, tmp_path, family):
     saved(tmp_path / "model", family=family)
     script = """timestep 0.0001
