@@ -27,7 +27,7 @@ region box block 0 {cells} 0 {cells} 0 {cells}
 create_box 1 box
 create_atoms 1 box
 mass 1 28.085
-displace_atoms all random 0.1 0.1 0.1 1
+displace_atoms all random 0.1 0.1 0.1 1 units box
 {pair}
 neighbor 1 bin
 velocity all create 1000 1

@@ -18,6 +18,8 @@ template <int degree> class Edges {
           width(worker.radial.width),
           sent_size(components(w.before)),
           sent(state.sent[l].rows),
+          radial(worker.radial.from(
+              l + 1 < state.model.layers ? 0 : place * padded(state.graph.most_edges) * degrees)),
           far_rows(worker.ids + count) {
         for (Index k = 0, edge = s.graph.offsets[atom]; k < count; ++k, ++edge)
             worker.ids[k] = edge, far_rows[k] = s.graph.neighbors[edge] * sent_size;
@@ -25,7 +27,6 @@ template <int degree> class Edges {
 
     NOINLINE void forward(Matrix sums) const {
         const Geometry<degree> g(s, worker, worker.ids, count, false);
-        const Matrix radial = worker.radial;
         expand(radial, g, 0);
         for (int b = 0; b < sent_size; ++b) {
             for (Index c = 0; c < width; c += lanes) {
@@ -48,8 +49,8 @@ template <int degree> class Edges {
 
     NOINLINE void backward(Matrix dsums) const {
         const Geometry<degree> g(s, worker, worker.ids, count, !training);
-        const Matrix dsent = worker.dsent, radial = worker.radial, slopes = worker.slopes;
-        expand(radial, g, 0);
+        const Matrix dsent = worker.dsent, slopes = worker.slopes;
+        if (l + 1 < s.model.layers) expand(radial, g, 0);  // the last layer's are still there
         if (!training) expand(slopes, g, 1);
         // This atom's rows, side by side, so that each is a constant distance from the first.
         Lanes* const packed = worker.packed;
@@ -93,7 +94,7 @@ template <int degree> class Edges {
     const int place;  // in its tile
     const Index count, width;
     const int sent_size;
-    const Matrix sent;
+    const Matrix sent, radial;
     Index* const far_rows;  // where each neighbour's rows of `sent` start
 
     // Row k degrees + l of `out` becomes R_l of edge k, or with `slope` its derivative by r.
@@ -132,7 +133,7 @@ template <int degree> class Edges {
     // The derivatives by the harmonics have a loop of their own, or the registers would not
     // suffice.
     INLINE void write_gradient(const Geometry<degree>& g, Index k, Lanes dlength) const {
-        const Matrix radial = worker.radial.from(k * degrees), far = sent.from(far_rows[k]);
+        const Matrix own = radial.from(k * degrees), far = sent.from(far_rows[k]);
         const EdgeLanes& e = g.block(k);
         const Index i = g.lane(k);
         Vec gradient[3] = {};
@@ -143,7 +144,7 @@ template <int degree> class Edges {
                 for (int b = 0; b < sent_size; ++b, dsum += size) {
                     UNROLLED(a, size)
                     if (a && has(a))
-                        add_product(dy[a], dsum[a], radial.get(degree_of(a), c) * far.get(b, c));
+                        add_product(dy[a], dsum[a], own.get(degree_of(a), c) * far.get(b, c));
                 }
             }
             UNROLLED(x, 3)

@@ -3,6 +3,8 @@
 // With plain numbers that is the force pass, and with dual numbers the training pass, as
 // dpa3/network.h explains.
 #pragma once
+#include <atomic>
+
 #include "layer.h"
 
 namespace {
@@ -67,11 +69,22 @@ inline void send_backward(const State& s, Worker& worker, Index l, Index index) 
 inline void sweep(const State& s, std::vector<Worker>& workers) {
     const Call& call = s.call;
     const Index last = s.model.layers - 1;
-    const auto step = [&](const auto& work) {
+    // A thread that is done helps the others, unless it sums over its tiles: then the rounding
+    // would depend on the timing.
+    const auto step = [&](bool sums, const auto& work) {
+        struct alignas(64) Queue {
+            std::atomic<Index> next;
+        };
+        std::vector<Queue> queues(call.threads);
+        for (Index t = 0; t < call.threads; ++t) queues[t].next = workers[t].begin;
         in_parallel(call.threads, [&](Index thread) {
             Worker& worker = workers[thread];
-            worker.dsent.clear(worker.far_ends.count * components(s.model.degree_before(1)));
-            for (Index index = worker.begin; index < worker.end; ++index) work(worker, index);
+            if (sums)
+                worker.dsent.clear(worker.far_ends.count * components(s.model.degree_before(1)));
+            for (Index turn = 0; turn < (sums ? 1 : call.threads); ++turn) {
+                const Index t = (thread + turn) % call.threads;
+                for (Index index; (index = queues[t].next++) < workers[t].end;) work(worker, index);
+            }
         });
     };
     if (training || !call.weights_packed) {
@@ -87,14 +100,14 @@ inline void sweep(const State& s, std::vector<Worker>& workers) {
             read_nodes(s, i), send(s, workers[t], 0, i);
     });
     for (Index l = 0; l < last; ++l) {
-        step([&](Worker& worker, Index index) {
+        step(false, [&](Worker& worker, Index index) {
             const Layer layer(s, worker, l, index);
             layer.forward(), layer.write(s.h[l + 1][index]);
             send(s, worker, l + 1, index);
         });
         s.ghosts.fill(s.sent[l + 1].rows);
     }
-    step([&](Worker& worker, Index index) {
+    step(training || last, [&](Worker& worker, Index index) {
         const Layer layer(s, worker, last, index);
         layer.forward(), layer.write(worker.fitting.input());
         s.dh[index].clear(s.dh.each);
@@ -103,7 +116,7 @@ inline void sweep(const State& s, std::vector<Worker>& workers) {
     });
     for (Index l = last - 1; l >= 0; --l) {
         collect(s, workers, l + 1);
-        step([&](Worker& worker, Index index) {
+        step(training || l, [&](Worker& worker, Index index) {
             send_backward(s, worker, l + 1, index);
             const Layer layer(s, worker, l, index);
             if (!s.kept(l)) layer.forward();
@@ -113,7 +126,7 @@ inline void sweep(const State& s, std::vector<Worker>& workers) {
     if (!training) return;
 
     collect(s, workers, 0);
-    step([&](Worker& worker, Index index) {
+    step(true, [&](Worker& worker, Index index) {
         send_backward(s, worker, 0, index);
         for_nodes(s, index, [&](Index i, Index c, Index at) {
             static_cast<Real*>(call.node_gradient.data)[at] = tangent(s.dh[index].get_one(i, c));

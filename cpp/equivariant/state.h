@@ -125,7 +125,7 @@ struct Worker {
         ids = arena.take<Index>(2 * most), edges = arena.take<EdgeLanes>(most / lanes);
         basis = arena.matrix(most, m.radial_size), density = arena.matrix(rows, m.radial_size);
         const Index radial_rows = m.layers > 1 ? most * (m.degree + 1) : 0;
-        for (Matrix* each : {&radial, &slopes}) *each = arena.matrix(radial_rows, n);
+        radial = arena.matrix(tile * radial_rows, n), slopes = arena.matrix(radial_rows, n);
         sums = arena.matrix(components(m.degree_before(1)) * rows, n);
         packed = arena.take<Lanes>(components(m.degree_before(1)) * components(m.degree) *
                                    padded(n) / lanes);

@@ -72,7 +72,8 @@ EXPORT void minidp_count_edges(Index atoms, const double* positions, const doubl
             entries.resize(size), counts[i] = 0;
             for (Index k = 0; k < size; ++k) {
                 double d[3];
-                const Entry entry{geometry.vector(i, own[k], d), own[k]};
+                // Those beyond the cutoff count as equal, since their order does not matter.
+                const Entry entry{std::min(geometry.vector(i, own[k], d), cutoff * cutoff), own[k]};
                 Index at = k;
                 for (; sorted && at > 0 && entry.square < entries[at - 1].square; --at)
                     entries[at] = entries[at - 1];
@@ -116,7 +117,7 @@ EXPORT void minidp_forces(Index frames, const Index* atom_offsets, const Index* 
 // A batch's whole prediction. `atom_strain` may be null.
 EXPORT int minidp_predict(Call* call, const Terms* terms, Index frames, const Index* atom_offsets,
                           double* energy, double* forces, double* strain, double* atom_strain) {
-    if (const int status = whole_pass(*call, *terms); status != done) return status;
+    if (const int status = whole_pass(*call, *terms, true); status != done) return status;
     const double* energies = static_cast<const double*>(call->energies.data);
     const double* gradient = static_cast<const double*>(call->gradient.data);
     const EdgeList edges = edges_in(*call);
@@ -139,7 +140,7 @@ EXPORT Index minidp_count_contacts(Index atoms, const Index* types, const Index*
                                    const Index* neighbors, const double* vectors, Index kinds,
                                    const double* limits) {
     Index count = 0;
-    for_contacts(atoms, types, {offsets, neighbors, vectors}, kinds, limits,
+    for_contacts(atoms, types, {offsets, neighbors, vectors}, true, kinds, limits,
                  [&](auto...) { ++count; });
     return count;
 }

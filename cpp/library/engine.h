@@ -81,7 +81,8 @@ class Engine {
         call.exchange = s.exchange, call.context = s.context;
         call.threads = s.threads, call.spare_bytes = spare_bytes;
         int status;
-        while ((status = whole_pass(call, model.terms)) == workspace_too_small) {
+        while ((status = whole_pass(call, model.terms, model.body.sorted_edges)) ==
+               workspace_too_small) {
             const Index size = call.workspace_needed + call.workspace_needed / 16;
             call.workspace = {}, call.weights_packed = false;
             workspace.reset(), workspace.reset(new char[size]);

@@ -56,14 +56,17 @@ struct Contact {
 };
 
 // Calls use(owner, edge, its contact distance). `limits` has an entry for each pair of types.
+// `sorted` says that each atom's edges come shortest first.
 template <class Use> void for_contacts(Index atoms, const Index* types, const EdgeList edges,
-                                       Index kinds, const double* limits, const Use& use) {
+                                       bool sorted, Index kinds, const double* limits,
+                                       const Use& use) {
     for (Index i = 0; i < atoms; ++i) {
         const double* own = limits + types[i] * kinds;
         const double longest = *std::max_element(own, own + kinds);
         for (Index e = edges.offsets[i]; e < edges.offsets[i + 1]; ++e) {
             const double* d = edges.vectors + 3 * e;
             const double square = d[0] * d[0] + d[1] * d[1] + d[2] * d[2];
+            if (square >= longest * longest && sorted) break;
             if (square >= longest * longest) continue;
             const double limit = own[types[edges.neighbors[e]]];
             if (square < limit * limit) use(i, e, limit);

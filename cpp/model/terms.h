@@ -23,7 +23,7 @@ inline EdgeList edges_in(const Call& call) {
 
 // Leaves each atom's whole energy in `energies`, and the gradient over `energy_scale` in
 // `gradient`. It changes the shortest vectors for the network, and then puts them back.
-inline int whole_pass(Call& call, const Terms& terms) {
+inline int whole_pass(Call& call, const Terms& terms, bool sorted) {
     const auto doubles = [](const Array& array) { return static_cast<double*>(array.data); };
     double *vectors = doubles(call.vectors), *energies = doubles(call.energies);
     const Index atoms = call.energies.rows, *types = static_cast<const Index*>(call.types.data);
@@ -35,7 +35,8 @@ inline int whole_pass(Call& call, const Terms& terms) {
                               terms.charges[types[edges.neighbors[e]]]);
     };
     if (terms.contact_distances)
-        for_contacts(atoms, types, edges, terms.kinds, terms.contact_distances, add_contact);
+        for_contacts(atoms, types, edges, sorted, terms.kinds, terms.contact_distances,
+                     add_contact);
     for (const Contact& c : contacts) {
         for (int x = 0; x < 3; ++x) vectors[3 * c.edge + x] *= c.stretch;
     }
@@ -62,11 +63,12 @@ inline void add_forces(Index first, Index atoms, const EdgeList edges, const dou
     for (Index i = 0; i < atoms; ++i) {
         double own[3] = {};
         for (Index e = edges.offsets[i]; e < edges.offsets[i + 1]; ++e) {
-            for (int y = 0; y < 3; ++y) {
-                const double g = scale * gradient[3 * e + y];
-                own[y] += g, forces[3 * edges.neighbors[e] + y] -= g;
-                for (int x = 0; x < 3; ++x) outer[3 * x + y] += edges.vectors[3 * e + x] * g;
-            }
+            double d[3], g[3];  // copies, which no store to `forces` can change
+            for (int x = 0; x < 3; ++x)
+                d[x] = edges.vectors[3 * e + x], g[x] = scale * gradient[3 * e + x];
+            double* far = forces + 3 * edges.neighbors[e];
+            for (int y = 0; y < 3; ++y) own[y] += g[y], far[y] -= g[y];
+            for (int k = 0; k < 9; ++k) outer[k] += d[k / 3] * g[k % 3];
         }
         for (int y = 0; y < 3; ++y) forces[3 * (first + i) + y] += own[y];
     }
