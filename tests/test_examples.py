@@ -47,7 +47,7 @@ def test_train_relax_and_md(tmp_path):
 def copper(tmp_path_factory):
     folder = tmp_path_factory.mktemp("examples") / "copper"
     return folder, run(
-        "examples/active_learning.py", "--folder", folder, "--rounds=2", "--steps=200"
+        "examples/active_learning.py", "--folder", folder, "--rounds=2", "--steps=400"
     )
 
 
