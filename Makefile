@@ -19,7 +19,7 @@ build: $(INSTALLED)
 test: $(INSTALLED)
 	$(PYTEST) -m "not slow" $(PYTEST_FLAGS)
 
-test-slow: $(INSTALLED)  ## a real DeePMD-kit, the pair style, several ranks, and the examples
+test-slow: $(INSTALLED)  ## a real DeePMD-kit, the pair style, Triton, several ranks, the examples
 	$(PYTEST) -m slow $(PYTEST_FLAGS)
 
 lint: $(INSTALLED)

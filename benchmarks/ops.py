@@ -180,7 +180,7 @@ def step_cases(device: torch.device) -> Iterator[Case]:
     variants += [{"embedding": "embedding", "sparse_gradients": True}]
     variants += [{"aggregate": name} for name in available_backends(device)[1:]]
     variants += [{"layout": "padded"}, {"device_indices": True}]
-    variants += [{"kernels": "auto"}] * (device.type == "cpu")
+    variants += [{"kernels": "auto"} if device.type == "cpu" else {"kernels": "triton"}]
     plainest = training_step({}, device)
     seconds(plainest, 10)  # until the allocator has settled
     for flags in variants:

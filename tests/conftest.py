@@ -1,5 +1,6 @@
 import os
 import shutil
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -11,6 +12,8 @@ from tests.helpers import DEEPMD, FAMILIES, LAMMPS_WHEEL, SHARED, has_lammps, ha
 OPTIONAL = {
     "native": instruction_sets,
     "scatter": has_torch_scatter,
+    "triton": lambda: find_spec("triton"),
+    "cuda": torch.cuda.is_available,
     "deepmd": DEEPMD.is_dir,
     "lammps": has_lammps,
     "lammps-wheel": LAMMPS_WHEEL.is_dir,

@@ -1,5 +1,6 @@
 """Small random models, structures and data sets."""
 
+import os
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -16,12 +17,16 @@ from minidp.config import OpsConfig, validate_architecture
 from minidp.core.structure import Structure
 from minidp.models.network import build_network
 from minidp.native import instruction_sets
+from minidp.ops.dispatch import resolve_device
 from minidp.potential import Potential
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 DEEPMD = ROOT / ".venv-deepmd/bin"  # from `make deepmd`
 LAMMPS_WHEEL = ROOT / ".venv-lammps"  # from `make lammps`
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+if DEVICE == "cpu":
+    os.environ.setdefault("TRITON_INTERPRET", "1")
 
 
 def has_torch_scatter():
@@ -44,6 +49,9 @@ needs_native = pytest.mark.skipif(
     not instruction_sets(), reason="the native kernels were not built"
 )
 needs_scatter = pytest.mark.skipif(not has_torch_scatter(), reason="torch-scatter is absent")
+needs_cuda = pytest.mark.skipif(DEVICE != "cuda", reason="there is no GPU")
+needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="Triton is absent")
+TRITON = [needs_triton] if DEVICE == "cuda" else [needs_triton, pytest.mark.slow]
 BACKENDS = [
     "index_add",
     "scatter_reduce",
@@ -77,7 +85,7 @@ FAMILIES = {
 STYLES = {"dpa3": {}, "deepmd": DEEPMD_STYLE, "equivariant": {"family": "equivariant"}}
 
 
-def random_potential(ops=None, seed=0, family="dpa3", **changes):
+def random_potential(ops=None, seed=0, family="dpa3", device=None, **changes):
     """Every weight is random, so that no term hides behind a zero bias or a small scale."""
     small, rest = FAMILIES[family]
     settings = (
@@ -93,7 +101,9 @@ def random_potential(ops=None, seed=0, family="dpa3", **changes):
     if network.repulsion:
         network.repulsion.contact_distances.fill_(0.75)
     energies = -10 * torch.arange(1.0, len(network.model.elements) + 1)
-    return Potential(network, energies, OpsConfig(**ops or {}), torch.device("cpu"))
+    ops = OpsConfig(**ops or {})
+    device = device or (DEVICE if ops.kernels == "triton" else "cpu")
+    return Potential(network, energies, ops, resolve_device(device))
 
 
 def crystal(seed=0):
@@ -153,12 +163,11 @@ def loss_gradients(potential, structures, labels=("forces",)):
     generator, loss = torch.Generator().manual_seed(1), 0
     for label in labels:
         value = getattr(output, label)
-        loss += (
-            (value - value.detach() - torch.randn(value.shape, generator=generator)).square().sum()
-        )
+        errors = torch.randn(value.shape, generator=generator).to(value.device)
+        loss += (value - value.detach() - errors).square().sum()
     weights = dict(potential.network.named_parameters())
     gradients = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
-    return {name: gradient.to_dense() for name, gradient in zip(weights, gradients, strict=True)}
+    return {name: g.to_dense().cpu() for name, g in zip(weights, gradients, strict=True)}
 
 
 def labelled(atoms, keep=("energy", "forces", "stress"), shift=0.0):

@@ -10,8 +10,8 @@ from minidp.config.section import Section
 class OpsConfig(Section):
     """How things are computed; never what is computed."""
 
-    kernels: Literal["auto", "native", "torch"] = "auto"
-    """The fused C++ kernels or plain PyTorch. `auto` is native on a CPU, if it was built."""
+    kernels: Literal["auto", "native", "torch", "triton"] = "auto"
+    """Fused C++, plain PyTorch, or fused GPU kernels. `auto` is native on a CPU, and else torch."""
     embedding: Literal["embedding", "index"] = "embedding"
     """Look element rows up with `torch.embedding`, or by indexing."""
     sparse_gradients: bool = False
@@ -32,8 +32,9 @@ class OpsConfig(Section):
                 "indexing cannot give sparse gradients. "
                 "Set embedding: embedding, or sparse_gradients: false."
             )
-        if self.layout == "padded" and self.kernels == "native":
+        if self.layout == "padded" and self.kernels in ("native", "triton"):
             raise ValueError(
-                "the native kernels have no padded layout. Set kernels: torch, or layout: flat."
+                f"the {self.kernels} kernels have no padded layout. "
+                "Set kernels: torch, or layout: flat."
             )
         return self

@@ -13,6 +13,7 @@ from minidp.core.errors import TooLargeError
 # Asking the system takes about 0.1 ms, which a small molecule would notice.
 _ALWAYS_FITS = 64 << 20
 _ALLOCATOR_ERROR = re.compile("allocate memory|out of memory|bad_alloc|failed to allocate")
+_GPU_ERROR = re.compile(r"(CUDA|HIP)\W+(error: )?out of memory|CUBLAS_STATUS_ALLOC_FAILED")
 _CURE = "Use fewer atoms, a smaller batch or model, or a machine with more memory."
 
 # A container's or a batch job's limit: (root, limit file, usage file), for cgroups v2 and v1.
@@ -63,13 +64,17 @@ def require_memory(size: float, purpose: str) -> None:
 
 
 @contextmanager
-def explained_memory_errors(purpose: str) -> Iterator[None]:
-    """For an allocation that fails although the estimates let it through."""
+def explained_memory_errors(
+    purpose: str, on_gpu: str = "Use fewer atoms or a smaller model, or set the device to cpu."
+) -> Iterator[None]:
+    """For an allocation that fails although the estimates let it through, or that a GPU refuses."""
     try:
         yield
     except TooLargeError:
         raise
     except (MemoryError, RuntimeError) as error:
+        if _GPU_ERROR.search(str(error)):
+            raise TooLargeError(f"{purpose} ran out of GPU memory. {on_gpu}") from error
         if isinstance(error, RuntimeError) and not _ALLOCATOR_ERROR.search(str(error)):
             raise
         free = f"{available_bytes() / 1e9:.1f} GB"

@@ -10,6 +10,7 @@ import torch
 from ase.stress import voigt_6_to_full_3x3_stress
 from torch import Tensor
 
+from minidp.core.devices import send
 from minidp.core.memory import available_bytes
 from minidp.core.structure import Reach, Structure
 from minidp.core.targets import TARGETS, Target
@@ -40,7 +41,7 @@ class Label:
     weights: Tensor | None  # of each row in the loss; None if all are 1
 
     def errors(self, predicted: Tensor) -> Tensor:
-        predicted = predicted if self.rows is None else predicted[self.rows]
+        predicted = predicted if self.rows is None else predicted.index_select(0, self.rows)
         return (predicted if self.divisor is None else predicted / self.divisor) - self.values
 
 
@@ -56,7 +57,7 @@ def _label(frames: Sequence[Frame], name: str, device: torch.device) -> Label:
     have = [frame for frame in frames if name in frame.labels]
 
     def tensor(array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(device)
+        return send(torch.from_numpy(array), device)
 
     def for_each_row(chosen: Sequence[Frame], values: Sequence[float]) -> np.ndarray:
         return np.repeat(values, [len(f) for f in chosen]) if target.per_atom else np.array(values)

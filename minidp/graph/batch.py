@@ -36,10 +36,10 @@ def _offsets(counts: Sequence[int] | np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Graph:
-    """Frames of any size and composition as one disconnected graph, on the host.
+    """Frames of any size and composition as one disconnected graph.
 
     Owners are stored as offsets, so they are sorted by construction. An atom's edges are one
-    slice, shortest first.
+    slice, shortest first. It is on the host, except for the edges of a `DeviceSearch`.
     """
 
     types: Tensor  # (atoms,) rows of the element table
@@ -66,7 +66,7 @@ class Graph:
             _joined([frame.vectors for frame in frames]),
         )
         with torch.inference_mode(False):  # forces need autograd, whatever mode the caller is in
-            return cls(*map(torch.from_numpy, arrays))
+            return cls(*(torch.from_numpy(x) if isinstance(x, np.ndarray) else x for x in arrays))
 
     @property
     def frame_count(self) -> int:

@@ -9,7 +9,7 @@ from ase import Atoms
 from ase.calculators import calculator
 
 from minidp.core.structure import Structure, frame_inputs
-from minidp.native.edges import NeighborSearch
+from minidp.ops.search import search_for
 from minidp.potential import Model, as_potential
 from minidp.potential.ensemble import Ensemble, force_deviations, mean
 
@@ -61,7 +61,7 @@ class Calculator(calculator.Calculator):
         members = [as_potential(each, dtype, ops, device) for each in models]
         self._ensemble = None if len(members) == 1 else Ensemble(members)
         self.potential = members[0]
-        self._search = NeighborSearch(self.potential.reach)
+        self._search = search_for(self.potential.reach, self.potential.device)
         if self._ensemble:
             self.implemented_properties = self.implemented_properties + _DEVIATIONS
         self._inputs: dict[str, bytes] = {}

@@ -20,7 +20,7 @@ from minidp.core.files import PathLike
 from minidp.core.structure import Structure, frame_inputs
 from minidp.core.text import read_text
 from minidp.interfaces.external_checks import InputChecks, check_masses
-from minidp.native.edges import NeighborSearch
+from minidp.ops.search import search_for
 from minidp.potential import Model, as_potential
 
 FIX = "fix minidp all external pf/callback 1 1"
@@ -53,7 +53,7 @@ class Lammps:
                 f"{', '.join(self._potential.elements)}. Name one of these for each atom type."
             )
         self._numbers = np.array([0, *(atomic_numbers[symbol] for symbol in elements)])
-        self._search = NeighborSearch(self._potential.reach)
+        self._search = search_for(self._potential.reach, self._potential.device)
         self._elements, self._checks = list(elements), InputChecks()
         self._error: BaseException | None = None
         threads = torch.get_num_threads()

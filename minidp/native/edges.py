@@ -23,6 +23,8 @@ class NeighborSearch:
     """`find_neighbors`, faster. While it is given one system that moves little, it searches only
     when the atoms have used up a skin."""
 
+    needs_kernels = True
+
     def __init__(self, reach: Reach) -> None:
         self._reach, self._skin = reach, 0.0
         self._searched: Structure | None = None
@@ -31,7 +33,7 @@ class NeighborSearch:
         return NeighborSearch, (self._reach,)
 
     def find(self, structure: Structure) -> Neighbors:
-        if not instruction_sets():
+        if self.needs_kernels and not instruction_sets():
             return find_neighbors(structure, self._reach)
         # Our own copy, laid out as the C++ reads it.
         positions, cell = (
@@ -77,15 +79,19 @@ class NeighborSearch:
             self._inverse = np.zeros((3, 3))
             if structure.pbc.any():
                 self._inverse[:, structure.pbc] = np.linalg.pinv(structure.cell[structure.pbc])
-            self._starts = np.empty(atoms + 1, np.int64)
-            self._candidates = np.empty((2 * len(pairs), 4), np.int32)
-            _call(
-                "list_candidates",
-                *(atoms, structure.positions, self._inverse),
-                *(len(pairs), pairs, vectors),
-                *(self._starts, self._candidates),
-            )
+            self._list(structure, pairs, vectors)
         self._searched, self._skin = structure, skin
+
+    def _list(self, structure: Structure, pairs: np.ndarray, vectors: np.ndarray) -> None:
+        """Keep each pair both ways, with the lattice vectors that it crosses."""
+        self._starts = np.empty(len(structure) + 1, np.int64)
+        self._candidates = np.empty((2 * len(pairs), 4), np.int32)
+        _call(
+            "list_candidates",
+            *(len(structure), structure.positions, self._inverse),
+            *(len(pairs), pairs, vectors),
+            *(self._starts, self._candidates),
+        )
 
     def _select(self, structure: Structure, fresh: bool) -> Neighbors:
         atoms, reach, threads = len(structure), self._reach, torch.get_num_threads()

@@ -50,9 +50,23 @@ def _address(tensor: Tensor | None) -> int | None:
 class _Weights:
     """One state of the weights. The workspace remembers which state it has packed."""
 
-    def __init__(self, tensors: Sequence[Tensor], dtype: torch.dtype) -> None:
+    def __init__(
+        self, tensors: Sequence[Tensor], dtype: torch.dtype, before: "_Weights | None" = None
+    ) -> None:
         self.tensors = [tensor.contiguous() for tensor in tensors]
-        self.arrays = binding.weight_arrays(self.tensors, dtype)
+        self.places: list[Any] = [(tensor.data_ptr(), tensor.shape) for tensor in self.tensors]
+        # Describing them anew would take a tenth of a small step.
+        known = before.arrays if before and before.places == self.places else None
+        self.arrays: Any = known or binding.weight_arrays(self.tensors, dtype)
+
+    def empty_like(self) -> tuple[list[Tensor], Any]:
+        """For their gradients: views of one new tensor, and their arrays."""
+        arrays = type(self.arrays).from_buffer_copy(self.arrays)
+        addresses, rows, columns = np.frombuffer(arrays, np.int64).reshape(-1, 3).T
+        ends = np.cumsum(sizes := rows * columns)
+        flat = self.tensors[0].new_empty(int(ends[-1]))
+        addresses[:] = flat.data_ptr() + (ends - sizes) * flat.element_size()
+        return torch._utils._unflatten_dense_tensors(flat, self.tensors), arrays
 
 
 class NativeKernels:
@@ -123,7 +137,7 @@ class NativeKernels:
         self, inputs: Inputs, nodes: Tensor, weights: _Weights, energies: Tensor, gradient: Tensor
     ) -> list[Tensor]:
         """From a loss's gradients by the force pass's outputs, to those by its inputs."""
-        results = [tensor.new_empty(tensor.shape) for tensor in (nodes, *weights.tensors)]
+        by_nodes, (by_weights, arrays) = nodes.new_empty(nodes.shape), weights.empty_like()
         self._run(
             self._library.minidp_training_pass,
             inputs,
@@ -131,10 +145,10 @@ class NativeKernels:
             weights,
             energies.contiguous(),
             gradient.contiguous(),
-            node_gradient=array(results[0], self._dtype),
-            weight_gradients=binding.weight_arrays(results[1:], self._dtype),
+            node_gradient=array(by_nodes, self._dtype),
+            weight_gradients=arrays,
         )
-        return results
+        return [by_nodes, *by_weights]
 
     def _run(
         self,
@@ -194,7 +208,8 @@ class _Passes(torch.autograd.Function):
     def forward(
         ctx: Any, kernels: NativeKernels, inputs: Inputs, nodes: Tensor, *weights: Tensor
     ) -> tuple[Tensor, Tensor]:
-        ctx.kernels, ctx.inputs, ctx.weights = kernels, inputs, _Weights(weights, kernels._dtype)
+        ctx.kernels, ctx.inputs = kernels, inputs
+        ctx.weights = _Weights(weights, kernels._dtype, kernels._packed)
         ctx.save_for_backward(nodes, *weights)  # so that autograd notices a change in between
         return kernels.force_pass(inputs, nodes, ctx.weights)
 

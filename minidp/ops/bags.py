@@ -32,11 +32,30 @@ class Bags:
     def sum(self, table: Tensor, weights: Tensor | None = None, sparse: bool = False) -> Tensor:
         return _BagSum.apply(table, weights, self, sparse)
 
+    def rows(self, table: Tensor) -> Tensor:
+        """Each item's row. With bags, the backward pass sums in order and needs no atomics."""
+        if self.segments.backend == "embedding_bag":
+            return _Rows.apply(table, self)
+        return table.index_select(0, self.indices)
+
+    def add_to_rows(self, items: Tensor) -> Tensor:
+        """The transpose of `rows`."""
+        return _AddToRows.apply(items, self)
+
+    def repeated(self, times: int) -> "Bags":
+        """All the bags, `times` over."""
+        old, length = self.segments, len(self.indices)
+        turns = torch.arange(times, device=self.indices.device)[:, None]
+        starts = (old.offsets[:-1] + length * turns).flatten()
+        offsets = functional.pad(starts, (0, 1), value=times * length)
+        segments = Segments((old.owners + old.count * turns).flatten(), offsets, old.backend)
+        return Bags(self.indices.repeat(times), segments, self.table_rows)
+
     def spread(self, sums: Tensor, weights: Tensor | None) -> Tensor:
         """The transpose of `sum`: each table row collects from the bags that hold it."""
         if self.identity:
             return self.items_of(sums, weights)
-        order, transposed = self._transposed
+        order, transposed = self.transposed
         return transposed.sum(sums, None if weights is None else weights.index_select(0, order))
 
     def items_of(self, sums: Tensor, weights: Tensor | None) -> Tensor:
@@ -45,7 +64,8 @@ class Bags:
         return rows if weights is None else rows * weights[:, None]
 
     @cached_property
-    def _transposed(self) -> tuple[Tensor, "Bags"]:
+    def transposed(self) -> tuple[Tensor, "Bags"]:
+        """The items in the order of their rows, and each row's bags."""
         rows, order = self.indices.sort(stable=True)
         by_row = Segments.from_owners(rows, self.table_rows, self.segments.backend)
         return order, Bags(self.segments.owners[order], by_row, self.segments.count)
@@ -59,6 +79,28 @@ class Bags:
             per_sample_weights=weights,
             include_last_offset=True,
         )
+
+
+class _Rows(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, bags: Bags) -> Tensor:
+        ctx.bags = bags
+        return table.index_select(0, bags.indices)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.bags.add_to_rows(gradient), None
+
+
+class _AddToRows(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, items: Tensor, bags: Bags) -> Tensor:
+        ctx.bags, (order, by_row) = bags, bags.transposed
+        return Bags(order, by_row.segments, len(order)).raw_sum(items, None)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.bags.rows(gradient), None
 
 
 # torch's bags cannot be differentiated twice. But Σ_k weights[k] table[indices[k]]·sums[owners[k]]

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from minidp.core.devices import send
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -16,10 +18,10 @@ class Placement:
 
     def source(self, host: Tensor) -> Tensor:
         """Put what indices are built from where they are built."""
-        return host.to(self.device) if self.build_on_device else host
+        return send(host, self.device) if self.build_on_device else host.cpu()
 
     def result(self, built: Tensor) -> Tensor:
-        return built.to(self.device)
+        return send(built, self.device)
 
 
 def offsets_of(counts: Tensor) -> Tensor:

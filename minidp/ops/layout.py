@@ -3,6 +3,7 @@
 A network says its equations once, in these methods; features are always the last dimension.
 """
 
+from functools import cached_property
 from typing import Protocol
 
 import torch
@@ -47,9 +48,9 @@ def weighted_sum(segments: Segments, weights: Tensor, items: Tensor) -> Tensor:
 class FlatLayout:
     """Edges are (edges, features), sorted by owner."""
 
-    def __init__(self, graph: Graph, edges: Segments, placement: Placement) -> None:
-        self.graph, self.edges, self.placement = graph, edges, placement
-        self.neighbors = Bags(graph.neighbors.to(placement.device), edges, graph.atom_count)
+    def __init__(self, graph: Graph, neighbors: Bags, placement: Placement) -> None:
+        self.graph, self.placement = graph, placement
+        self.neighbors, self.edges = neighbors, neighbors.segments
 
     def arrange(self, vectors: Tensor) -> Tensor:
         return vectors
@@ -61,7 +62,7 @@ class FlatLayout:
         return self.edges.gather(nodes)
 
     def neighbor(self, nodes: Tensor) -> Tensor:
-        return nodes.index_select(0, self.neighbors.indices)
+        return self.neighbors.rows(nodes)
 
     def sum_edges(self, weights: Tensor, edges: Tensor) -> Tensor:
         return torch.stack([weighted_sum(self.edges, w, edges) for w in weights.unbind(1)], 1)
@@ -70,6 +71,24 @@ class FlatLayout:
         if self.edges.backend == "embedding_bag":
             return torch.stack([self.neighbors.sum(nodes, w) for w in weights.unbind(1)], 1)
         return self.sum_edges(weights, self.neighbor(nodes))
+
+
+class FusedLayout(FlatLayout):
+    """For a family's Triton kernels. What they leave are sums weighted by a direction, and those
+    take one launch for all three axes."""
+
+    def sum_edges(self, weights: Tensor, edges: Tensor) -> Tensor:
+        return self._along_axes(self._axes[0], weights, edges)
+
+    def sum_neighbors(self, weights: Tensor, nodes: Tensor) -> Tensor:
+        return self._along_axes(self._axes[1], weights, nodes)
+
+    @cached_property
+    def _axes(self) -> tuple[Bags, Bags]:
+        return Bags.in_order(self.edges).repeated(3), self.neighbors.repeated(3)
+
+    def _along_axes(self, bags: Bags, weights: Tensor, table: Tensor) -> Tensor:
+        return bags.sum(table, weights.T.flatten()).unflatten(0, (3, -1)).transpose(0, 1)
 
 
 class PaddedLayout:

@@ -80,6 +80,8 @@ class Segments:
 
 def _add_up(items: Tensor, segments: Segments) -> Tensor:
     owners, shape = segments.owners, (segments.count, *items.shape[1:])
+    if segments.count == 1 and not items.is_cpu:  # or a GPU would add one item after another
+        return items.sum(0, keepdim=True)
     if segments.backend == "index_add" or not items.numel():
         return items.new_zeros(shape).index_add(0, owners, items)
     rows = items.reshape(items.shape[0], math.prod(shape[1:])).contiguous()

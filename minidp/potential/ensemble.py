@@ -8,6 +8,7 @@ import numpy as np
 from minidp.core.errors import InputError
 from minidp.core.structure import Reach, Structure
 from minidp.native.edges import NeighborSearch
+from minidp.ops.search import search_for
 from minidp.potential.potential import Potential, Prediction
 
 
@@ -21,7 +22,9 @@ class Ensemble:
         self.members, reaches = list(members), {member.reach for member in members}
         widest = Reach(max(reach.cutoff for reach in reaches))
         self.reach = reaches.pop() if len(reaches) == 1 else widest
-        self._search = NeighborSearch(self.reach)
+        device = members[0].device
+        alike = all((member.reach, member.device) == (self.reach, device) for member in members)
+        self._search = search_for(self.reach, device) if alike else NeighborSearch(self.reach)
 
     def predict(self, structure: Structure, atom_stress: bool = False) -> list[Prediction]:
         """Each member's, from one neighbour search."""

@@ -12,7 +12,7 @@ from minidp.core.files import PathLike
 from minidp.core.memory import explained_memory_errors
 from minidp.core.storage import Stored, damaged, read_file
 from minidp.models.network import build_network
-from minidp.ops.dispatch import resolve_device
+from minidp.ops.dispatch import device_for, resolve_device
 from minidp.potential.migrations import migrate
 from minidp.potential.potential import Potential
 
@@ -49,7 +49,9 @@ def assemble(
         weights = {name: tensors[name].to(kind, copy=True) for name in shapes}
         network.load_state_dict(weights, assign=True)
         energies = tensors["element_energies"].clone()
-        potential = Potential(network, energies, settings, resolve_device(device))
+        potential = Potential(
+            network, energies, settings, resolve_device(device_for(device, settings))
+        )
     potential.source = str(source)
     potential.trained_elements = [s for s in model.elements if s in trained_elements]
     return potential

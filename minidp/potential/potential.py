@@ -14,6 +14,7 @@ from ase.stress import full_3x3_to_voigt_6_stress as voigt
 from torch import Tensor
 
 from minidp.config import Architecture, OpsConfig
+from minidp.core.devices import send
 from minidp.core.files import PathLike
 from minidp.core.memory import explained_memory_errors, require_memory
 from minidp.core.storage import write_file
@@ -23,8 +24,8 @@ from minidp.models.conditions import with_conditions
 from minidp.models.network import Network
 from minidp.native.edges import NeighborSearch, native_sums
 from minidp.native.kernels import Inputs, Terms
+from minidp.ops.bags import Bags
 from minidp.ops.dispatch import Ops
-from minidp.ops.segments import Segments
 
 
 @dataclass(frozen=True)
@@ -167,12 +168,12 @@ class Potential:
             without_autocast(self.device),
         ):
             ops, network, scale = self.ops, self.network, self.architecture.energy_scale
-            types = graph.types.to(self.device)
+            types = send(graph.types, self.device)
             states = conditions = None
             if graph.states is not None:
-                states = self._for_atoms(graph, graph.states.to(self.device).T).T
+                states = self._for_atoms(graph, send(graph.states, self.device).T).T
             if graph.parameters is not None:
-                each_frame = network.fitting.conditions(graph.parameters.to(self.device))
+                each_frame = network.fitting.conditions(send(graph.parameters, self.device))
                 conditions = self._for_atoms(graph, each_frame)
             nodes = network.type_embedding(types, ops, states, table_noise)
             features = torch.empty_like(nodes) if descriptors else None
@@ -190,66 +191,64 @@ class Potential:
 
             contacts = network.repulsion and network.repulsion.contacts(graph)
             inputs = Inputs(contacts.graph if contacts else graph, conditions)
-            learnt, gradient = self._run_network(inputs, nodes, training, features)
+            vectors, neighbors = send(graph.vectors, self.device), None
+            if self.kernels:
+                learnt, gradient = self.kernels.differentiable(
+                    inputs, nodes, network.native_weights()
+                )
+            else:
+                shown = send(contacts.graph.vectors, self.device) if contacts else vectors
+                neighbors = ops.neighbors(graph)
+                learnt, gradient = self._run_network(inputs, nodes, shown, neighbors, features)
             learnt = scale * learnt
             if contacts:
                 (learnt, gradient), scale = contacts.apply(learnt, scale * gradient), 1.0
 
-            energies = learnt + self.element_energies[types]
+            energies = learnt + self.element_energies.index_select(0, types)
             if self.kernels and network.trains_on_native_sums and not atom_stress:
                 sums = native_sums(graph, energies, gradient, scale)
                 return Output(sums[0], energies, *sums[1:], None, features)
-            atoms = ops.segments(graph.atom_offsets, graph.atom_count)
-            derivatives = self._derivatives(graph, scale * gradient, atoms, atom_stress)
+
+            # The network sees only edge vectors d = x_j − x_i, so their gradient gives the rest.
+            gradient, neighbors = scale * gradient, neighbors or ops.neighbors(graph)
+            atoms, edges = ops.segments(graph.atom_offsets, graph.atom_count), neighbors.segments
+            forces, atom_strain = (
+                edges.sum(gradient) - ops.onto_neighbors(neighbors, gradient),
+                None,
+            )
+            if graph.frame_count == 1 and not atom_stress:
+                strain = (vectors.T @ gradient)[None]
+            else:
+                outer = vectors[:, :, None] * gradient[:, None, :]
+                strain = atoms.sum(owned := edges.sum(outer))
+                if atom_stress:
+                    atom_strain = (owned + ops.onto_neighbors(neighbors, outer)) / 2
             reference = ops.sum_rows(self.element_energies[:, None], types, atoms)[:, 0]
-            return Output(atoms.sum(learnt) + reference, energies, *derivatives, features)
+            energy = atoms.sum(learnt) + reference
+            return Output(energy, energies, forces, strain, atom_strain, features)
 
     def _for_atoms(self, graph: Graph, rows: Tensor) -> Tensor:
         """Each frame's row, for each of its atoms."""
         return self.ops.segments(graph.atom_offsets, graph.atom_count).gather(rows)
 
-    def _derivatives(
-        self, graph: Graph, gradient: Tensor, atoms: Segments, atom_stress: bool
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The network sees only edge vectors d = x_j − x_i, so their gradient gives the rest."""
-        neighbors, vectors = graph.neighbors.to(self.device), graph.vectors.to(self.device)
-        edges = self.ops.segments(graph.edge_offsets, graph.edge_count)
-
-        def onto_neighbors(values: Tensor) -> Tensor:
-            total = values.new_zeros(graph.atom_count, *values.shape[1:])
-            return total.index_add_(0, neighbors, values)
-
-        forces = edges.sum(gradient) - onto_neighbors(gradient)
-        if graph.frame_count == 1 and not atom_stress:
-            return forces, (vectors.T @ gradient)[None], None
-        outer = vectors[:, :, None] * gradient[:, None, :]
-        owned = edges.sum(outer)
-        return (
-            forces,
-            atoms.sum(owned),
-            (owned + onto_neighbors(outer)) / 2 if atom_stress else None,
-        )
-
     def _run_network(
         self,
         inputs: Inputs,
         nodes: Tensor,
-        training: bool,
+        vectors: Tensor,
+        neighbors: Bags,
         descriptors: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         """Atom energies, and their sum's gradient by each edge vector, in float64."""
-        network, graph = self.network, inputs.graph
-        if self.kernels:
-            return self.kernels.differentiable(inputs, nodes, network.native_weights())
-
+        network, graph, training = self.network, inputs.graph, torch.is_grad_enabled()
         if self.device.type == "cpu":  # a GPU raises its own error instead of being killed
             numbers = network.stored_numbers(graph, self.ops.config.layout == "padded")
             copies = 12 if training else 5  # that autograd keeps of each, as measured
             purpose = f"The PyTorch path on {graph.atom_count} atoms"
             require_memory(numbers * copies * nodes.element_size(), purpose)
         with torch.enable_grad():
-            vectors = graph.vectors.to(self.device, nodes.dtype).detach().requires_grad_()
-            features = network(nodes, vectors, self.ops.layout(graph))
+            vectors = vectors.to(nodes.dtype).detach().requires_grad_()
+            features = network(nodes, vectors, self.ops.layout(graph, neighbors))
             energies = network.fitting(features, inputs.conditions)
             (gradient,) = torch.autograd.grad(
                 energies.sum(), vectors, create_graph=training, materialize_grads=True

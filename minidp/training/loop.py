@@ -1,17 +1,22 @@
 """The training loop."""
 
+import math
 import time
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from minidp.config import Config
 from minidp.core import log
+from minidp.core.devices import Readback, send
 from minidp.core.errors import DivergenceError
-from minidp.data import Dataset, Sampler
+from minidp.data import Batch, Dataset, Frame, Sampler
 from minidp.data.dataset import label_rows
 from minidp.data.frame import names
 from minidp.evaluation.breakdown import Breakdown
@@ -37,6 +42,7 @@ VALIDATIONS = 10
 # of a run, they are limited to these shares of the atoms trained on.
 VALIDATION_SHARE, OFFSET_SHARE, LAST_OFFSET_SHARE = 0.3, 0.04, 0.2
 MOST_OFFSET_ATOMS = 8000
+LAG = 2  # steps, before a loss is read: a GPU has those to work on, and never waits for the host
 _CURVE_ROWS = 100  # that a model file keeps
 
 
@@ -60,6 +66,10 @@ class Trainer:
         self.best_breakdown: Breakdown | None = None  # so that the report need not predict again
         self._step_atoms = self.train.frames.sizes.sum() / self.sampler.count(0)
         self._averaged: tuple[int, Potential] | None = None
+        self._unread: deque[tuple[int, list[Frame], Readback]] = deque()
+        # On a CPU, a thread that prepared batches would only take a core from the kernels.
+        self._loader = None if self.ranks.device.type == "cpu" else ThreadPoolExecutor(1)
+        self._next: Future[tuple[list[Frame], Batch | None]] | None = None
 
     def run(self, started: float) -> None:
         """`started` is the monotonic time at which reading the data began."""
@@ -69,12 +79,10 @@ class Trainer:
         with deferred_signals() as signals:
             self.save()
             while (before := self.share()) < 1 and not stopping:
-                loss = self.step()
+                self.step()
                 # All ranks follow the first one's clock, and any one's signal.
                 seconds = time.monotonic() - zero if ranks.leads else 0
                 position.seconds, stopping = ranks.sums([seconds, len(signals)])
-                if ranks.leads:
-                    log.progress(self.share(), position.step, loss)
                 if due := self.validation_due(before):
                     self.validate()
                 if due or time.monotonic() - saved > 60 * self.settings.checkpoint_minutes:
@@ -94,31 +102,57 @@ class Trainer:
         batches = self.sampler.count(self.position.epoch)
         return share_done(self.settings, self.position, batches, ahead)
 
-    def step(self) -> float:
+    def step(self) -> None:
+        """It only queues work for the device, and waits for none of that."""
         position, potential, share = self.position, self.potential, self.share(ahead=0.5)
-        indices = self.sampler.batch(position.epoch, position.batch)
-        frames, loss = [self.train.frames[index] for index in indices], None
-        if own := indices[self.ranks.rank :: self.ranks.size]:
-            batch = self.train.batch(own, potential)
+        frames, batch = self._take_batch()
+        loss = None
+        if batch:
             if self.lone_atoms:
                 self.lone_atoms.pin(potential, training=True)
             output = potential.evaluate(batch.graph, training=True, table_noise=self._noise())
             weights = loss_weights(self.settings, share)
             loss = batch_loss(output, batch, self.settings.loss, weights, label_rows(frames))
         rate = learning_rate(self.settings, share)
-        value = self.optimizer.step(loss, rate, position.step, self.ranks)
-        if value is None:
-            raise self._diverged(
-                f"the loss or its gradient is not finite at step {position.step + 1}, on: "
-                f"{names(frames)}. Check these frames, or lower training.learning_rate."
-            )
+        outcome = self.optimizer.step(loss, rate, position.step, self.ranks)
         position.step += 1
-        position.batch += 1
-        position.loss_sum += value
         position.loss_count += 1
-        if position.batch == self.sampler.count(position.epoch):
+        self._unread.append((position.step, frames, Readback(outcome)))
+        self._read_losses(leave=LAG)
+
+    def _take_batch(self) -> tuple[list[Frame], Batch | None]:
+        """The step's frames and this rank's share of them. The next is prepared meanwhile."""
+        position, sampler = self.position, self.sampler
+        if self._next:
+            taken = self._next.result()
+        else:
+            taken = self._load(sampler.batch(position.epoch, position.batch))
+        position.batch += 1
+        if position.batch == sampler.count(position.epoch):
             position.epoch, position.batch = position.epoch + 1, 0
-        return value
+        if self._loader:
+            indices = sampler.batch(position.epoch, position.batch)
+            self._next = self._loader.submit(self._load, indices)
+        return taken
+
+    def _load(self, indices: list[int]) -> tuple[list[Frame], Batch | None]:
+        own = indices[self.ranks.rank :: self.ranks.size]
+        batch = self.train.batch(own, self.potential) if own else None
+        return [self.train.frames[index] for index in indices], batch
+
+    def _read_losses(self, leave: int = 0) -> None:
+        """The guard against NaN. Nothing is validated or saved until it has seen every step."""
+        while len(self._unread) > leave:
+            step, frames, outcome = self._unread.popleft()
+            loss, norm = outcome.read()
+            if not math.isfinite(loss + norm):
+                raise self._diverged(
+                    f"the loss or its gradient is not finite at step {step}, on: "
+                    f"{names(frames)}. Check these frames, or lower training.learning_rate."
+                )
+            self.position.loss_sum += loss
+            if self.ranks.leads:
+                log.progress(self.share(), step, loss)
 
     def _noise(self) -> Tensor | None:
         """It follows from the seed and the step, so it is the same on each rank and on resuming."""
@@ -126,7 +160,8 @@ class Trainer:
             return None
         table = self.potential.network.type_embedding.table
         rng = np.random.default_rng([self.settings.seed, self.position.step, 2])
-        return table.new_tensor(rng.normal(0, spread, table.shape))
+        noise = torch.from_numpy(rng.normal(0, spread, table.shape))
+        return send(noise.to(table.dtype), table.device)
 
     def _diverged(self, problem: str) -> DivergenceError:
         if self.saved_step:
@@ -175,6 +210,7 @@ class Trainer:
         )
 
     def validate(self) -> None:
+        self._read_losses()
         position, model, ranks = self.position, self.averaged(), self.ranks
         breakdown = None
         if self.share() == 1 and self.settings.report and ranks.size == 1:
@@ -212,6 +248,7 @@ class Trainer:
         log.info(line)
 
     def save(self) -> None:
+        self._read_losses()
         if self.ranks.leads:
             last = self.averaged()  # first, as it refuses weights that are not finite
             last.origin = self._origin()

@@ -97,39 +97,38 @@ class Optimizer:
         return self._views(self.flat_average)
 
     @torch.no_grad()
-    def step(self, loss: Tensor | None, rate: float, steps_done: int, ranks: Ranks) -> float | None:
-        """The loss over all ranks; or None, with nothing changed, if anything is not finite.
-
-        A rank that had no frame gives no loss.
+    def step(self, loss: Tensor | None, rate: float, steps_done: int, ranks: Ranks) -> Tensor:
+        """The loss over all ranks and its gradient's norm, which stay on the device. If either is
+        not finite, the weights are spoilt. A rank that had no frame gives no loss.
         """
         config, step = self.config, steps_done + 1
         if loss is None:
             self.gradient.zero_()
+            loss = self.flat.new_zeros((), dtype=torch.float64)
         else:
             found = torch.autograd.grad(loss, list(self.weights.values()), materialize_grads=True)
-            torch._foreach_copy_(self.gradients, [g.to_dense() for g in found])
-        (value,) = ranks.sums([0.0 if loss is None else loss.item()])
-        norm = ranks.add_up(self.gradient).norm().item()
-        if not math.isfinite(value + norm):
-            return None
-        if config.clip_norm and norm > config.clip_norm:
-            self.gradient *= config.clip_norm / norm
+            torch._foreach_copy_(
+                self.gradients, [g.to_dense() if g.is_sparse else g for g in found]
+            )
+        norm = ranks.add_up(self.gradient).norm().double()
+        outcome = torch.stack([ranks.add_up(loss.detach()), norm])
+        if config.clip_norm:
+            self.gradient *= (torch.full_like(norm, config.clip_norm) / norm).clamp_(max=1)
 
         if muon := config.optimizer == "muon":
             self._muon(rate)
         span = slice(self.hidden_end if muon else 0, self.table_start)
         self._adam([state[span] for state in self.states], rate, step)
         for table in self.tables:  # only the batch's rows move, so an absent element keeps its own
-            rows = table[-1].any(1).nonzero()[:, 0]
-            parts = [state[rows] for state in table]
-            self._adam(parts, rate, step)
-            for state, part in zip(table[:-1], parts, strict=False):
-                state.index_copy_(0, rows, part)
+            moves, before = table[-1].any(1, keepdim=True), torch.stack(table[:-1])
+            self._adam(table, rate, step)
+            for state, old in zip(table, before, strict=False):
+                torch.where(moves, state, old, out=state)
 
         # A short memory at first, or the random start would linger in a short run's average.
         decay = min(config.average_decay, steps_done / (steps_done + 10))
         self.flat_average.lerp_(self.flat, 1 - decay)
-        return value
+        return outcome
 
     def _adam(self, states: list[Tensor], rate: float, step: int) -> None:
         (weight, first, second, gradient), betas = states, self.config.adam_betas

@@ -39,9 +39,10 @@ class Ranks:
         return tensor
 
     def sums(self, numbers: Sequence[float]) -> list[float]:
+        """Between the hosts, so that no GPU is waited for."""
         if self.size == 1:
             return list(numbers)
-        return self.add_up(torch.tensor(numbers, dtype=torch.float64, device=self.device)).tolist()
+        return self.add_up(torch.tensor(numbers, dtype=torch.float64, device="cpu")).tolist()
 
     def wait(self) -> None:
         """Until every rank has come here."""
@@ -59,12 +60,18 @@ class Ranks:
 def join_ranks(device_name: str) -> Ranks:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "MASTER_ADDR" not in os.environ:
         return Ranks(resolve_device(device_name))
-    if device_name in ("auto", "cuda") and torch.cuda.is_available():
-        device_name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+    local, sharing = (int(os.environ.get(key, 0)) for key in ("LOCAL_RANK", "LOCAL_WORLD_SIZE"))
+    if device_name.partition(":")[0] in ("auto", "cuda") and torch.cuda.is_available():
+        if sharing > (gpus := 1 if ":" in device_name else torch.cuda.device_count()):
+            raise InputError(
+                f"each rank needs its own GPU, but training.device: {device_name} gives {gpus} for "
+                f"this machine's {sharing} ranks. Set it to cuda, with --nproc-per-node=gpu."
+            )
+        device_name = device_name if ":" in device_name else f"cuda:{local}"
     device = resolve_device(device_name)
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if not dist.is_initialized():  # kept to the end, for a program that trains several times
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
         atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
     return Ranks(device, dist.get_rank(), dist.get_world_size())

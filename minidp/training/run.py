@@ -13,6 +13,7 @@ from minidp.core.errors import InputError
 from minidp.core.memory import explained_memory_errors
 from minidp.data import Dataset
 from minidp.evaluation.breakdown import Breakdown
+from minidp.ops.dispatch import device_for
 from minidp.potential import Potential, load
 from minidp.potential.potential import without_autocast
 from minidp.training.checkpoint import Checkpoint, fingerprint, identity
@@ -104,7 +105,11 @@ def _finish(trainer: Trainer, output: RunFolder, log_file: LogFile) -> Potential
     return best
 
 
-@explained_memory_errors("Training")
+@explained_memory_errors(
+    "Training",
+    on_gpu="Lower training.batch_atoms, or the batch_size or batch_min_atoms that you have set. "
+    "If one frame is too much, lower model.cutoff or choose a smaller model.preset.",
+)
 def run(
     config: Config, source: Path | None, notes: Sequence[str], resume: bool, overwrite: bool
 ) -> Potential:
@@ -113,7 +118,7 @@ def run(
     if resume and overwrite:
         raise InputError("--resume and --overwrite exclude each other. Keep one.")
     own_config = source is not None and source.resolve() == output.config.resolve()
-    ranks = join_ranks(config.training.device)
+    ranks = join_ranks(device_for(config.training.device, config.ops))
     with (
         output.locked() if ranks.leads else nullcontext(),
         logged(ranks.leads) as log_file,

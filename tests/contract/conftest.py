@@ -1,6 +1,14 @@
 import pytest
 
-from tests.helpers import STYLES, random_potential
+from tests.helpers import (
+    DEVICE,
+    STYLES,
+    TRITON,
+    assert_same,
+    collision,
+    needs_native,
+    random_potential,
+)
 
 
 @pytest.fixture(params=STYLES)
@@ -8,6 +16,29 @@ def style(request):
     return STYLES[request.param]
 
 
+@pytest.fixture(
+    params=[
+        "torch",
+        pytest.param("native", marks=needs_native),
+        pytest.param("triton", marks=TRITON),
+    ]
+)
+def kernels(request):
+    return request.param
+
+
 @pytest.fixture
 def potential(style, kernels):
-    return random_potential({"kernels": kernels}, **style)
+    device = "cpu" if kernels == "native" else DEVICE
+    return random_potential({"kernels": kernels}, device=device, **style)
+
+
+@pytest.fixture
+def differenced(potential, style):
+    """What finite differences are taken of. Triton's interpreter is too slow for so many calls, so
+    its PyTorch twin stands in, once their results are seen to be the same."""
+    if not (potential.ops.fused and DEVICE == "cpu"):
+        return potential
+    twin = random_potential({"kernels": "torch"}, **style)
+    assert_same(twin.predict(collision()), potential.predict(collision()), 1e-9)
+    return twin

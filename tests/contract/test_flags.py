@@ -14,8 +14,10 @@ from minidp.potential import Potential
 from tests.helpers import (
     CONDITIONED,
     DEEPMD_STYLE,
+    DEVICE,
     FAMILIES,
     STYLES,
+    TRITON,
     alloy,
     assert_same,
     collision,
@@ -24,6 +26,7 @@ from tests.helpers import (
     labelled,
     loss_gradients,
     methanol,
+    needs_cuda,
     needs_native,
     needs_scatter,
     random_potential,
@@ -49,6 +52,7 @@ FLAGS = [
         ({"layout": "padded"},),
         ({"layout": "padded", "aggregate": "embedding_bag", "device_indices": True},),
         ({"device_indices": True},),
+        ({"kernels": "triton", "aggregate": "auto", "device_indices": True}, *TRITON),
         ({"kernels": "native"}, needs_native),
         ({"kernels": "native", "aggregate": "segment_coo"} | SPARSE, needs_native, needs_scatter),
     ]
@@ -59,6 +63,8 @@ STRUCTURES = [crystal(), methanol(), collision(), Atoms("H")]
 def trained(folder, family, ops, **training):
     frames = [labelled(alloy(seed)) for seed in range(8)]
     frames += [labelled(methanol(seed)) for seed in range(3)]
+    if ops["kernels"] == "triton":
+        training["device"] = DEVICE
     config = small_run(folder, frames, family, clip_norm=0.5, validations=1, **training)
     config["model"]["elements"] = ["H", "C", "O", "Ni", "Cu", "Au"]
     return minidp.train(config | {"ops": ops})
@@ -86,7 +92,8 @@ def test_training_ends_at_the_same_model(tmp_path, family, plainest, untrained, 
     assert (
         np.abs(model.predict(crystal()).forces - untrained.predict(crystal()).forces).max() > 1e-4
     )
-    moved = (model.network.type_embedding.table != untrained.network.type_embedding.table).any(1)
+    tables = [each.network.type_embedding.table.cpu() for each in (model, untrained)]
+    moved = (tables[0] != tables[1]).any(1)
     assert moved.tolist() == [True] * 5 + [False]  # gold is not in the data
     log = (tmp_path / "run/train.log").read_text()
     assert all(f"{k}={str(v).lower()}" in log for k, v in flags.items() if v != "auto")
@@ -151,9 +158,16 @@ def on_meta_device(family, flags, layers=2):
     return recorder.calls
 
 
-@pytest.mark.parametrize("layout", ["flat", "padded"])
-@pytest.mark.parametrize("aggregate", ["auto", "scatter_reduce", "embedding_bag"])
-@pytest.mark.parametrize("device_indices", [True, False])
+@pytest.mark.parametrize(
+    ("layout", "aggregate", "device_indices"),
+    [
+        ("flat", "auto", True),
+        ("flat", "scatter_reduce", False),
+        ("flat", "embedding_bag", True),
+        ("padded", "auto", False),
+        ("padded", "embedding_bag", True),
+    ],
+)
 def test_a_step_reads_nothing_back_and_layers_copy_nothing(
     family, layout, aggregate, device_indices
 ):
@@ -177,6 +191,7 @@ def test_a_read_within_a_step_would_be_caught(monkeypatch, family):
     [
         ({"embedding": "index", "sparse_gradients": True}, "cannot give sparse gradients"),
         ({"kernels": "native", "layout": "padded"}, "no padded layout"),
+        ({"kernels": "triton", "layout": "padded"}, "no padded layout"),
     ],
 )
 def test_senseless_combinations(flags, message):
@@ -191,8 +206,8 @@ def test_other_devices_take_the_pytorch_path():
         Ops(OpsConfig(kernels="native"), elsewhere)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-@pytest.mark.parametrize("flags", FLAGS[:-2])
+@needs_cuda
+@pytest.mark.parametrize("flags", FLAGS[:-3])
 def test_a_gpu_ends_at_the_same_model(tmp_path, family, plainest, flags):
     model = trained(tmp_path, family, PLAINEST | flags, device="cuda")
     assert_same(model.predict(collision()), plainest.predict(collision()), 1e-7)

@@ -78,7 +78,7 @@ def test_atom_values_sum_to_totals(potential):
     assert_allclose(result.stresses.sum(0), result.stress, atol=1e-11)
 
 
-def test_atom_virials_against_finite_differences(potential):
+def test_atom_virials_against_finite_differences(potential, differenced):
     """An atom's virial is the response to straining each of its edges, in or out, by half."""
     atoms = collision()
     graph, virials = graph_of(potential, [atoms]), potential.predict(atoms).stresses
@@ -89,7 +89,9 @@ def test_atom_virials_against_finite_differences(potential):
         shares = ((owners == atom).double() + (graph.neighbors == atom)) / 2
         change = 1e-6 * shares[:, None] * (graph.vectors @ strain)
         more, less = (
-            potential.evaluate(replace(graph, vectors=graph.vectors + sign * change)).energy.item()
+            differenced.evaluate(
+                replace(graph, vectors=graph.vectors + sign * change)
+            ).energy.item()
             for sign in (1, -1)
         )
         expected = (full(virial) * strain.numpy()).sum()
@@ -97,16 +99,17 @@ def test_atom_virials_against_finite_differences(potential):
 
 
 @pytest.mark.parametrize("label", ["forces", "energy", "strain_gradient"])
-def test_weight_gradients_against_finite_differences(potential, label):
+def test_weight_gradients_against_finite_differences(potential, differenced, label):
     graph = graph_of(potential, [crystal(), Atoms("H"), methanol(), collision()])
     weights, generator = list(potential.network.parameters()), torch.Generator().manual_seed(0)
 
     def loss(training=False):
-        return getattr(potential.evaluate(graph, training), label).square().add(1).sqrt().sum()
+        model = potential if training else differenced
+        return getattr(model.evaluate(graph, training), label).square().add(1).sqrt().sum()
 
     gradients = torch.autograd.grad(loss(training=True), weights, materialize_grads=True)
-    for weight, gradient in zip(weights, gradients, strict=True):
-        direction, losses = torch.randn(weight.shape, generator=generator).double(), []
+    for weight, gradient in zip(differenced.network.parameters(), gradients, strict=True):
+        direction, losses = torch.randn(weight.shape, generator=generator).to(weight), []
         for step in (1e-6, -2e-6):
             weight.detach().add_(direction, alpha=step)
             losses.append(loss().item())
@@ -117,20 +120,21 @@ def test_weight_gradients_against_finite_differences(potential, label):
 
 def test_save_and_load(potential, tmp_path):
     potential.save(tmp_path / "m")
-    loaded = minidp.load(tmp_path / "m", ops=potential.ops.config, device="cpu")
+    loaded = minidp.load(tmp_path / "m", ops=potential.ops.config, device=potential.device)
     assert loaded.architecture == potential.architecture
-    assert_same(loaded.predict(collision()), potential.predict(collision()), 0)
+    atomics = potential.device.type == "cuda" and not potential.ops.fused
+    assert_same(loaded.predict(collision()), potential.predict(collision()), 1e-10 * atomics)
     single = minidp.load(tmp_path / "m", ops=potential.ops.config, dtype="float32")
     assert_same(single.predict(crystal()), potential.predict(crystal()), 1e-4)
 
 
 @pytest.mark.parametrize("make", STRUCTURES)
-def test_finite_differences(potential, make):
+def test_finite_differences(potential, differenced, make):
     atoms = make()
-    atoms.calc = minidp.Calculator(potential)
-    assert_allclose(atoms.get_forces(), calculate_numerical_forces(atoms, 1e-6), 1e-6, 2e-7)
+    atoms.calc, result = minidp.Calculator(differenced), potential.predict(atoms)
+    assert_allclose(result.forces, calculate_numerical_forces(atoms, 1e-6), 1e-6, 2e-7)
     if atoms.pbc.any():
-        assert_allclose(atoms.get_stress(), calculate_numerical_stress(atoms, 1e-6), 1e-6, 2e-8)
+        assert_allclose(result.stress, calculate_numerical_stress(atoms, 1e-6), 1e-6, 2e-8)
 
 
 @pytest.mark.parametrize("radius", [4.0, 3.0, 0.75, 0.6], ids=["edge", "angle", "contact", "blind"])

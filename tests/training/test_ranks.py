@@ -75,7 +75,8 @@ def prepare(folder, family="dpa3"):
 
 def test_two_ranks_end_at_the_single_processs_model_with_every_flag(tmp_path, family):
     expected = prepare(tmp_path, family)
-    usable = [p.values[0] for p in FLAGS if not any(mark.args[0] for mark in p.marks)]
+    flags = [p for p in FLAGS if p.values[0].get("kernels") != "triton"]  # that needs two GPUs
+    usable = [p.values[0] for p in flags if not any(mark.args[0] for mark in p.marks)]
     runs = {
         f"flags{i}": [f"ops.{k}={v}" for k, v in (PLAINEST | ops).items()]
         for i, ops in enumerate(usable)

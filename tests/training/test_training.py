@@ -295,7 +295,8 @@ def test_adamw_clipping_and_averaging_match_torch():
     average = None
     for step in range(4):
         losses = [sum((w * (step + 1)).sin().sum() for w in n.parameters()) for n in (ours, theirs)]
-        assert optimizer.step(losses[0], 0.01, step, Ranks(torch.device("cpu")))
+        loss, _ = optimizer.step(losses[0], 0.01, step, Ranks(torch.device("cpu")))
+        assert loss == losses[0]
         reference.zero_grad()
         losses[1].backward()
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 1)

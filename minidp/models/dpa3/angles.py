@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from minidp.core.structure import Reach
-from minidp.graph import Graph, Neighbors
+from minidp.core.devices import send
+from minidp.graph import Graph
 from minidp.models.dpa3.config import DPA3Architecture
+from minidp.ops.bags import Bags
 from minidp.ops.indices import angle_indices, offsets_of, owner_indices, ranks_within
 from minidp.ops.layout import FlatLayout, Layout, PaddedLayout, weighted_sum
 from minidp.ops.masks import triangular_mask
@@ -21,10 +22,10 @@ from minidp.ops.segments import Segments
 
 
 def close_counts(graph: Graph, model: DPA3Architecture) -> np.ndarray:
-    """For each atom. Sizes come from the host, so that no device ever has to be asked for one."""
-    counts = np.diff(graph.edge_offsets.numpy())
-    edges = Neighbors(counts, graph.neighbors.numpy(), graph.vectors.numpy())
-    return edges.within(Reach(model.angle_cutoff, model.max_angle_edges)).counts
+    """For each atom. A training step's graph is on the host, so it asks no device for a size."""
+    close = graph.vectors.norm(dim=1) < model.angle_cutoff
+    counts = offsets_of(close)[send(graph.edge_offsets, close.device)].diff().cpu().numpy()
+    return np.minimum(counts, min(model.max_angle_edges or len(close), len(close)))
 
 
 class Angles(Protocol):
@@ -71,7 +72,7 @@ class FlatAngles:
         self.close_ids = result(starts[owners] + ranks_within(owners, offsets))
         self.close_edges = Segments(result(owners), result(offsets), backend)
         self.angles = Segments(result(first), result(offsets_of(counts[owners])), backend)
-        self.second_ids = result(second)
+        self.seconds = Bags(result(second), self.angles, close)
 
     def close(self, edges: Tensor) -> Tensor:
         return edges.index_select(0, self.close_ids)
@@ -86,7 +87,7 @@ class FlatAngles:
         return self.angles.gather(close)
 
     def second(self, close: Tensor) -> Tensor:
-        return close.index_select(0, self.second_ids)
+        return self.seconds.rows(close)
 
     def symmetric(self, function: Callable[[Tensor, Tensor], Tensor], close: Tensor) -> Tensor:
         return function(self.first(close), self.second(close))

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from minidp.models.dpa3.angles import Angles
 from minidp.models.dpa3.config import DPA3Architecture
 from minidp.models.dpa3.geometry import Geometry
-from minidp.nn.activation import Activation
+from minidp.models.dpa3.messages import Parts, Steps
 from minidp.nn.linear import Linear, scale_vector
 from minidp.ops.layout import Layout
 
@@ -14,7 +14,7 @@ from minidp.ops.layout import Layout
 class Layer(nn.Module):
     def __init__(self, model: DPA3Architecture, layers_after: int) -> None:
         super().__init__()
-        self.model, self.phi = model, Activation.named(model.activation)
+        self.model = model
         # Angles reach atoms through edges, so the last updates of each could not reach the energy.
         self.updates_edges, self.updates_angles = layers_after >= 1, layers_after >= 2
         n, e, a = model.node_dim, model.edge_dim, model.angle_dim
@@ -38,25 +38,31 @@ class Layer(nn.Module):
             self.angle_self_scale = scale_vector(a, model.residual_init)
 
     def forward(
-        self, n: Tensor, e: Tensor, a: Tensor, g: Geometry, edges: Layout, angles: Angles
+        self,
+        n: Tensor,
+        e: Tensor,
+        a: Tensor,
+        g: Geometry,
+        edges: Layout,
+        angles: Angles,
+        steps: Steps,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        model, phi = self.model, self.phi
+        model, phi = self.model, steps.phi
 
-        def on_edges(linear: Linear) -> Tensor:
-            """φ(L([n_i, n_j, e_ij]))"""
+        def on_edges(linear: Linear) -> Parts:
+            """L([n_i, n_j, e_ij])"""
             own, neighbor, edge = linear.parts()
-            z = (e @ edge).add_(edges.owner(n @ own + linear.bias))
-            return phi(z.add_(edges.neighbor(n @ neighbor)))
+            return Parts(e, edge, n @ own + linear.bias, n @ neighbor)
 
-        def on_angles(linear: Linear) -> Tensor:
-            """φ(L([a_ijk, n_i, e_ik, e_ij])), from the leading features of n and e"""
+        def on_angles(linear: Linear) -> Parts:
+            """L([a_ijk, n_i, e_ik, e_ij]), from the leading features of n and e"""
             angle, own, second, first = linear.parts()
             n_i, e_close = (
                 n[:, : model.angle_node_dim],
                 angles.close(e[..., : model.angle_edge_dim]),
             )
             z_ij = e_close @ first + angles.close_owner(n_i @ own + linear.bias)
-            return phi((a @ angle).add_(angles.first(z_ij)).add_(angles.second(e_close @ second)))
+            return Parts(a, angle, z_ij, e_close @ second)
 
         def sym(h: Tensor) -> Tensor:
             """Products of the 3 × width matrix H with itself, which no rotation changes"""
@@ -64,7 +70,7 @@ class Layer(nn.Module):
 
         w = g.s * g.h / model.edge_norm**0.5
         invariants = torch.cat([sym(edges.sum_edges(w, e)), sym(edges.sum_neighbors(w, n))], 1)
-        message = edges.sum_edges(g.s, on_edges(self.node_message))[:, 0] / model.edge_norm
+        message = steps.edges.sum(g.s, on_edges(self.node_message)) / model.edge_norm
         new_n = (
             n
             + self.node_self_scale * phi(self.node_self(n))
@@ -74,13 +80,10 @@ class Layer(nn.Module):
 
         new_e, new_a = e, a
         if self.updates_edges:
-            m = g.t * angles.sum_angles(g.t, on_angles(self.angle_message)) / model.angle_norm**0.5
+            m = g.t * steps.angles.sum(g.t, on_angles(self.angle_message)) / model.angle_norm**0.5
             far = self.edge_angle.bias if model.smooth_edge_update else self.edge_angle(e)
-            new_e = (
-                e
-                + self.edge_self_scale * on_edges(self.edge_self)
-                + self.edge_angle_scale * angles.merge(phi(self.edge_angle(m)), phi(far))
-            )
+            from_angles = self.edge_angle_scale * angles.merge(phi(self.edge_angle(m)), phi(far))
+            new_e = steps.edges.update(self.edge_self_scale, on_edges(self.edge_self)) + from_angles
         if self.updates_angles:
-            new_a = a + self.angle_self_scale * on_angles(self.angle_self)
+            new_a = steps.angles.update(self.angle_self_scale, on_angles(self.angle_self))
         return new_n, new_e, new_a

@@ -13,9 +13,10 @@ from minidp.models.dpa3.angles import close_counts, lay_out_angles
 from minidp.models.dpa3.config import DPA3Architecture
 from minidp.models.dpa3.geometry import COSINE_SCALE, Geometry, chebyshev
 from minidp.models.dpa3.layer import Layer
+from minidp.models.dpa3.messages import plain_steps
 from minidp.models.network import Network
 from minidp.nn import Activation, Linear
-from minidp.ops.layout import Layout
+from minidp.ops.layout import FusedLayout, Layout
 
 
 class FamilyNetwork(Network[DPA3Architecture]):
@@ -43,8 +44,15 @@ class FamilyNetwork(Network[DPA3Architecture]):
             own = own + self.pair_embedding.bias
             edges = edges * (1 + layout.owner(own) + layout.neighbor(neighbor))
         angles = angle_layout.symmetric(self._embed_angles, geometry.unit)
+        steps = plain_steps(self.phi, layout, angle_layout)
+        if isinstance(layout, FusedLayout):
+            from minidp.models.dpa3.fused import fused_steps
+
+            steps = fused_steps(self.phi, layout, angle_layout, nodes)
         for layer in self.layers:
-            nodes, edges, angles = layer(nodes, edges, angles, geometry, layout, angle_layout)
+            nodes, edges, angles = layer(
+                nodes, edges, angles, geometry, layout, angle_layout, steps
+            )
         return nodes
 
     def _embed_angles(self, first: Tensor, second: Tensor) -> Tensor:

@@ -10,14 +10,23 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from minidp.core.devices import send
+
 
 def of_degree(degree: int) -> slice:
     return slice(degree**2, (degree + 1) ** 2)
 
 
 def repeat_degrees(values: Tensor) -> Tensor:
-    """(atoms, degrees, channels), once for each of a degree's components."""
-    return torch.cat([v.expand(-1, 2 * d + 1, -1) for d, v in enumerate(values.split(1, 1))], 1)
+    """(..., degrees, channels), once for each of a degree's components."""
+    degrees = values.shape[-2]
+    return values if degrees == 1 else _repeater(degrees, values.dtype, values.device) @ values
+
+
+@cache
+def _repeater(degrees: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    rows = np.eye(degrees).repeat(2 * np.arange(degrees) + 1, 0)
+    return send(torch.from_numpy(rows).to(dtype), device)
 
 
 def harmonics(unit: Tensor, degree: int) -> Tensor:
@@ -60,7 +69,8 @@ class Mix(nn.Module):
         self.weight = nn.Parameter(torch.empty(degree + 1, inputs, outputs))
 
     def forward(self, features: Tensor) -> Tensor:
-        return torch.cat([features[:, of_degree(d)] @ w for d, w in enumerate(self.weight)], 1)
+        weight = repeat_degrees(self.weight.flatten(1)).unflatten(1, self.weight.shape[1:])
+        return torch.bmm(features[:, : len(weight)].transpose(0, 1), weight).transpose(0, 1)
 
     def from_scalars(self, scalars: Tensor) -> Tensor:
         """The same scalars through each degree's matrix: (..., degrees, channels)."""
@@ -84,8 +94,12 @@ class Couple(nn.Module):
         return torch.cat([torch.stack(terms).sum(0) / len(terms) ** 0.5 for terms in sums], 1)
 
 
-@cache
-def _coefficients(a: int, b: int, c: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+def coefficients(a: int, b: int, c: int) -> np.ndarray:
     """One path's, scaled so that inputs of unit variance give outputs of unit variance."""
     block = gaunt()[of_degree(c), of_degree(a), of_degree(b)].reshape(2 * c + 1, -1)
-    return torch.from_numpy(block / np.linalg.norm(block[0])).to(device, dtype)
+    return block / np.linalg.norm(block[0])
+
+
+@cache
+def _coefficients(a: int, b: int, c: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return send(torch.from_numpy(coefficients(a, b, c)).to(dtype), device)

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from minidp.models.equivariant.config import EquivariantArchitecture
-from minidp.models.equivariant.harmonics import Couple, Mix, of_degree, repeat_degrees
+from minidp.models.equivariant.harmonics import Couple, Mix, repeat_degrees
+from minidp.models.equivariant.products import Products
 from minidp.nn import Activation
-from minidp.ops.layout import Layout
 
 GATE_SCALE = 0.3
 
@@ -32,23 +32,17 @@ class Layer(nn.Module):
         self.hidden = Mix(0, width, width)
         self.update = Mix(after, width, width)
 
-    def forward(self, h: Tensor, basis: Tensor, y: Tensor, edges: Layout) -> Tensor:
-        """`basis` and the harmonics `y` are on edges."""
-        scalars, shape = h[:, 0], h.shape[1:]
-        sent = edges.neighbor(self.message(h).flatten(1)).unflatten(-1, shape)
-        sums = [
-            edges.sum_edges(y[..., of_degree(degree)], (radial[..., None, :] * sent).flatten(-2))
-            for degree, radial in enumerate(self.radial.from_scalars(basis).unbind(-2))
-        ]
-        s = torch.cat(sums, 1).unflatten(2, shape)
-        m = self.couple(s) if self.couple else s[:, :, 0]
+    def forward(self, h: Tensor, products: Products) -> Tensor:
+        scalars = h[:, 0]
+        s = products.sum_neighbors(self.radial, self.message(h))
+        m = products.couple(self.couple, s) if self.couple else s.squeeze(2)
         m = m * (1 + GATE_SCALE * repeat_degrees(self.gate.from_scalars(scalars)))
 
         a = _add(self.neighbors(m), self.own(h))
         a = a * torch.rsqrt(1 + a.square().mean((1, 2), keepdim=True))  # bounds the products
         powers = [a]
         for factor, couple in zip(self.factors, self.products, strict=True):
-            powers.append(couple(powers[-1][:, :, None] * factor(a)[:, None]))
+            powers.append(products.couple(couple, powers[-1], factor(a)))
         u = torch.stack([mix(p) for mix, p in zip(self.outputs, powers, strict=True)]).sum(0)
 
         scalars = scalars + u[:, 0] / 2

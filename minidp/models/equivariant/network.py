@@ -1,4 +1,4 @@
-"""The equivariant family's body: the radial basis and the harmonics, then the layers."""
+"""The equivariant family's body: its layers, and what the rest of the package asks of it."""
 
 import ctypes
 from ctypes import c_double, c_int64
@@ -9,12 +9,13 @@ from torch import Tensor, nn
 
 from minidp.graph import Graph
 from minidp.models.equivariant.config import EquivariantArchitecture
-from minidp.models.equivariant.harmonics import Couple, Mix, harmonics
+from minidp.models.equivariant.harmonics import Couple, Mix
 from minidp.models.equivariant.layer import Layer
+from minidp.models.equivariant.products import PlainProducts, Products
 from minidp.models.network import Network, activation_spec
 from minidp.native.binding import ActivationSpec, fields
 from minidp.nn.elements import likeness
-from minidp.ops.layout import Layout
+from minidp.ops.layout import FusedLayout, Layout
 
 _COPIED = [
     *fields(c_int64, "layers node_dim degree node_degree correlation radial_size"),
@@ -26,16 +27,6 @@ class _KernelModel(ctypes.Structure):
     """cpp/equivariant/settings.h"""
 
     _fields_ = (*_COPIED, ("activation", ActivationSpec))
-
-
-def radial_basis(r: Tensor, model: EquivariantArchitecture) -> Tensor:
-    x, t = 2 * torch.exp(-r / model.radial_length) - 1, (r / model.cutoff).clamp(max=1)
-    # 1 − 21t⁵ + 35t⁶ − 15t⁷, without cancellation
-    envelope = (1 - t) ** 3 * (1 + t * (3 + t * (6 + t * (10 + 15 * t))))
-    chebyshev = [torch.ones_like(x), x]
-    while len(chebyshev) < model.radial_size:
-        chebyshev.append(2 * x * chebyshev[-1] - chebyshev[-2])
-    return torch.cat(chebyshev[: model.radial_size], -1) * envelope / model.edge_norm**0.5
 
 
 class FamilyNetwork(Network[EquivariantArchitecture]):
@@ -50,12 +41,15 @@ class FamilyNetwork(Network[EquivariantArchitecture]):
                 module.weight.mul_(len(module.paths) ** 0.5)
 
     def forward(self, nodes: Tensor, vectors: Tensor, layout: Layout) -> Tensor:
-        d = layout.arrange(vectors)
-        r = d.square().sum(-1, keepdim=True).sqrt()
-        basis, y = layout.real(radial_basis(r, self.model)), harmonics(d / r, self.model.degree)
+        if isinstance(layout, FusedLayout):
+            from minidp.models.equivariant.fused import FusedProducts
+
+            products: Products = FusedProducts(vectors, layout, self.model)
+        else:
+            products = PlainProducts(vectors, layout, self.model)
         h = nodes[:, None]
         for layer in self.layers:
-            h = layer(h, basis, y, layout)
+            h = layer(h, products)
         return h[:, 0]
 
     def stored_numbers(self, graph: Graph, padded: bool) -> int:

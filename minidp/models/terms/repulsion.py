@@ -14,6 +14,7 @@ from ase.data import atomic_numbers
 from torch import Tensor, nn
 
 from minidp.config import Architecture
+from minidp.core.devices import send
 from minidp.graph import Graph
 from minidp.native import instruction_sets
 from minidp.native.edges import any_contact
@@ -51,11 +52,14 @@ class Contacts:
     def apply(self, energies: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
         """From the network's results on `graph` to the whole model's on the real geometry."""
         edges, owners, own, direct, jacobian = (
-            part.to(energies.device)
+            send(part, energies.device)
             for part in (self.edges, self.owners, self.energies, self.gradient, self.jacobian)
         )
-        total = direct + (jacobian @ gradient[edges, :, None])[..., 0]
-        return energies.index_add(0, owners, own), gradient.index_copy(0, edges, total)
+        total = direct + (jacobian @ gradient.index_select(0, edges)[..., None])[..., 0]
+        # Unlike index_add, this sums in a fixed order on a GPU.
+        return energies.index_put((owners,), own, accumulate=True), gradient.index_copy(
+            0, edges, total
+        )
 
 
 class Repulsion(nn.Module):
@@ -71,20 +75,21 @@ class Repulsion(nn.Module):
 
     def contacts(self, graph: Graph) -> Contacts | None:
         """None in ordinary geometries, where the repulsion costs only this check."""
-        table, types = self.contact_distances.numpy(), graph.types.numpy()
-        if instruction_sets() and not any_contact(graph, table):
+        table, device = self.contact_distances.numpy(), graph.vectors.device
+        if device.type == "cpu" and instruction_sets() and not any_contact(graph, table):
             return None
-        vectors = graph.vectors.numpy()
-        squares = np.einsum("ex,ex->e", vectors, vectors)
-        edges = np.flatnonzero(squares < float(table.max()) ** 2)
-        owners = np.searchsorted(graph.edge_offsets.numpy(), edges, "right") - 1
-        pairs = types[owners], types[graph.neighbors.numpy()[edges]]
-        limits = table[pairs].astype(np.float64)
-        if not (close := squares[edges] < limits**2).any():
+        types, offsets, charges, distances = (
+            send(x, device) for x in (graph.types, graph.edge_offsets, *self.tables())
+        )
+        squares = graph.vectors.square().sum(1)
+        edges = (squares < float(table.max()) ** 2).nonzero()[:, 0]
+        owners = torch.searchsorted(offsets, edges, right=True) - 1
+        pairs = types[owners], types[graph.neighbors[edges]]
+        limits = distances[pairs].double()
+        if not len(close := (squares[edges] < limits**2).nonzero()[:, 0]):
             return None
-        parts = {"edges": edges, "owners": owners, "limits": limits}
-        parts |= {"first": self.charges[pairs[0]], "second": self.charges[pairs[1]]}
-        return _contacts(graph, **{name: torch.from_numpy(x[close]) for name, x in parts.items()})
+        parts = edges, owners, limits, charges[pairs[0]], charges[pairs[1]]
+        return _contacts(graph, *(part[close] for part in parts))
 
 
 def _contacts(

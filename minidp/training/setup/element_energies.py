@@ -8,6 +8,7 @@ from ase import Atoms
 from ase.data import chemical_symbols
 
 from minidp.config import DataConfig
+from minidp.core.devices import constant, send
 from minidp.core.errors import InputError
 from minidp.core.structure import Structure
 from minidp.data import Dataset, Frame, Frames
@@ -130,6 +131,6 @@ class LoneAtoms:
         ]
         graph, now = potential.graph(lone), potential.element_energies.detach()
         potential.element_energies = now
-        wanted = now.new_tensor([self._energies[symbol] for symbol in symbols])
+        wanted = constant(tuple(self._energies[s] for s in symbols), now.dtype, now.device)
         gaps = wanted - potential.evaluate(graph, training).energy
-        potential.element_energies = now.index_add(0, graph.types.to(now.device), gaps)
+        potential.element_energies = now.index_add(0, send(graph.types, now.device), gaps)

@@ -1,0 +1,62 @@
+"""DPA3's work on edges and on angles, in PyTorch. `fused.py` has the same in Triton."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from torch import Tensor
+
+from minidp.models.dpa3.angles import Angles
+from minidp.nn.activation import Activation
+from minidp.ops.layout import Layout
+
+
+class Parts(NamedTuple):
+    """z = x @ matrix + own + far, for each edge or angle.
+
+    An edge's `own` and `far` are rows of its two atoms, and an angle's are rows of its two edges.
+    """
+
+    x: Tensor
+    matrix: Tensor
+    own: Tensor
+    far: Tensor
+
+
+class Messages(Protocol):
+    def sum(self, switch: Tensor, z: Parts) -> Tensor:
+        """Σ switch × φ(z), for each owner."""
+
+    def update(self, scale: Tensor, z: Parts) -> Tensor:
+        """x + scale × φ(z)."""
+
+
+class Steps(NamedTuple):
+    phi: Callable[[Tensor], Tensor]
+    edges: Messages
+    angles: Messages
+
+
+@dataclass(frozen=True)
+class _Messages:
+    phi: Activation
+    own: Callable[[Tensor], Tensor]
+    far: Callable[[Tensor], Tensor]
+    add_up: Callable[[Tensor, Tensor], Tensor]
+
+    def sum(self, switch: Tensor, z: Parts) -> Tensor:
+        return self.add_up(switch, self._activated(z))
+
+    def update(self, scale: Tensor, z: Parts) -> Tensor:
+        return z.x + scale * self._activated(z)
+
+    def _activated(self, z: Parts) -> Tensor:
+        return self.phi((z.x @ z.matrix).add_(self.own(z.own)).add_(self.far(z.far)))
+
+
+def plain_steps(phi: Activation, edges: Layout, angles: Angles) -> Steps:
+    return Steps(
+        phi,
+        _Messages(phi, edges.owner, edges.neighbor, lambda s, y: edges.sum_edges(s, y)[:, 0]),
+        _Messages(phi, angles.first, angles.second, angles.sum_angles),
+    )
