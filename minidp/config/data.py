@@ -13,22 +13,35 @@ from pydantic import (
     model_serializer,
 )
 
-from minidp.config.model import Elements, known_elements
+from minidp.config.model import known_elements
 from minidp.config.section import Fraction, Path, Section, generated
-from minidp.core.targets import TARGETS
-from minidp.core.units import LENGTHS
+from minidp.core.elements import from_kinds
+from minidp.core.targets import SHEARS, TARGETS
+from minidp.core.units import LENGTHS, unit_name
 
 
 def _one_of(sizes: Mapping[str, float]) -> AfterValidator:
     def spelling(given: str) -> str:
-        plain = given.lower().replace("å", "angstrom").replace("³", "^3")
-        for name in sizes:
-            # The exact case decides, because an MeV is not an meV.
-            if name.lower() == plain and not given.startswith("Me"):
-                return name
+        if name := unit_name(given, sizes):
+            return name
         raise ValueError(f"'{given}' is no unit here. Use one of {', '.join(sizes)}.")
 
     return AfterValidator(spelling)
+
+
+def _kinds(given: list[str]) -> list[str]:
+    try:
+        from_kinds(given)
+    except ValueError as error:
+        raise ValueError(f"{error}. Use symbols such as H or Si.") from error
+    return given
+
+
+def _shears(given: str | dict[str, str]) -> str | dict[str, str]:
+    for order in given.values() if isinstance(given, dict) else [given]:
+        if sorted(order.split()) != sorted(SHEARS):
+            raise ValueError(f"'{order}' is no order. Give yz, xz and xy, with spaces between.")
+    return given
 
 
 def _label_keys() -> dict[str, tuple[Any, Any, str]]:
@@ -41,7 +54,14 @@ def _label_keys() -> dict[str, tuple[Any, Any, str]]:
 
 
 if TYPE_CHECKING:
-    _LabelKeys = Section
+
+    class _LabelKeys(Section):
+        energy_key: str | None = None
+        energy_unit: str | None = None
+        forces_unit: str | None = None
+        stress_key: str | None = None
+        stress_unit: str | None = None
+
 else:
     _LabelKeys = generated("LabelKeys", _label_keys())
 
@@ -52,13 +72,20 @@ class Reading(_LabelKeys):
     format: str | None = None
     """One of ASE's formats, or `dpdata:` and one of dpdata's. Default: from the file."""
     weight_key: str | None = None
-    """The key of a frame's weight in the loss. Default: `config_weight`, where there is one."""
+    """The key of a frame's weight in the loss. Default: `config_weight` or `weight`."""
     length_unit: Annotated[str, _one_of(LENGTHS)] | None = None
     """Of positions and cells: `Angstrom` (default), `Bohr`, `nm`."""
     stress_sign: Literal[1, -1] | None = None
     """−1 if stress is positive in compression, or a virial is +stress × volume."""
-    type_map: Elements | None = None
-    """The element of each type, for DeePMD systems that have no `type_map.raw`."""
+    forces_sign: Literal[1, -1] | None = None
+    """−1 if the data holds gradients in the place of forces."""
+    stress_order: Annotated[str | dict[str, str], AfterValidator(_shears)] | None = None
+    """The order that the shears are really in, such as `xy yz xz`; or one for each of some
+    `config_type`s, such as `{Elastic: xz yz xy}`. Default: `yz xz xy`."""
+    type_map: Annotated[list[str], Field(min_length=1), AfterValidator(_kinds)] | None = None
+    """The element of each type, for data that numbers its types and does not name them."""
+    keep_unconverged: bool | None = None
+    """Read the steps whose SCF did not converge too. Default: they are left out and named."""
 
 
 class Source(Reading):
@@ -70,8 +97,8 @@ class Source(Reading):
     """Multiplies the weights of its frames in the loss."""
 
     def within(self, defaults: Reading) -> "Source":
-        inherited = {k: getattr(defaults, k) for k in Reading.model_fields if not getattr(self, k)}
-        return self.model_copy(update=inherited)
+        unset = (key for key in Reading.model_fields if getattr(self, key) in (None, ""))
+        return self.model_copy(update={key: getattr(defaults, key) for key in unset})
 
     @model_serializer(mode="wrap")
     def _briefly(self, usual: SerializerFunctionWrapHandler) -> Any:

@@ -25,9 +25,10 @@ from minidp.data.frame import Frame
 from minidp.data.sources import File
 
 _RELEASE_EVERY = 64  # reads, after which the mapped pages are handed back
-_LIBRARIES = ("ase", "dpdata", "h5py", "numpy", "webencodings")  # that readers rely on
+# Those that readers rely on.
+_LIBRARIES = ("ase", "dpdata", "cp2kdata", "h5py", "lmdb", "msgpack", "numpy", "webencodings")
 # A row starts with the length of each of these parts. One that the frame lacks has length 0.
-_PARTS = ("scalars", "numbers", "positions", "cell", "pbc", *TARGETS, *INPUTS)
+_PARTS = ("scalars", "weights", "numbers", "positions", "cell", "pbc", *TARGETS, *INPUTS)
 
 
 def _digest(value: Any) -> str:
@@ -52,12 +53,14 @@ def reader_digest() -> str:
 
 
 def stamp(files: Sequence[File]) -> str:
-    return _digest([reader_digest(), [(file.inside, file.stamp()) for file in files]])
+    return _digest([reader_digest(), [(file.form, file.inside, file.stamp()) for file in files]])
 
 
 def _row(frame: Frame, kind: int) -> np.ndarray:
     s = frame.structure
     named: dict[str, Any] = {"scalars": (s.index, kind, frame.weight)}
+    if frame.label_weights:
+        named["weights"] = [frame.label_weights.get(name, 1) for name in TARGETS]
     named |= {"numbers": s.numbers, "positions": s.positions, "cell": s.cell, "pbc": s.pbc}
     named |= {**frame.labels, **s.inputs}
     parts = [np.ravel(named.get(name, ())) for name in _PARTS]
@@ -128,4 +131,6 @@ class MappedFrames:
             for name, target in TARGETS.items()
             if name in parts
         }
-        return Frame(structure, labels, weight, group, used, seen)
+        weights = zip(TARGETS, parts.get("weights", row[:0]).tolist(), strict=False)
+        label_weights = {name: value for name, value in weights if value != 1}
+        return Frame(structure, labels, weight, group, used, seen, label_weights)

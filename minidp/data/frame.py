@@ -1,13 +1,16 @@
 """A structure with its labels."""
 
+import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from ase import Atoms
 
 from minidp.core.structure import Structure
+
+CONVERGED = "scf_converged"  # a key that is false in a frame whose labels are not to be trusted
 
 
 @dataclass(frozen=True)
@@ -18,15 +21,36 @@ class Entry:
     found: Mapping[str, Any]  # everything else, by key
     atoms: Atoms | None = None  # where ASE read it
     lines: list[str] | None = None  # of an extxyz frame, from its comment on
-    known_units: bool = False  # a code's own output, which its reader has converted
+    known_units: bool = False  # its reader has converted them
     data_set: str | None = None  # where that is more than its source
 
     @classmethod
     def from_atoms(cls, atoms: Atoms, source: str, index: int, **more: Any) -> "Entry":
+        found = {str(key): value for key, value in atoms.info.items()}
         # Not get_forces(), which gives zeros for fixed atoms.
-        found = {**atoms.info, **atoms.arrays, **getattr(atoms.calc, "results", {})}
+        for key, value in {**atoms.arrays, **getattr(atoms.calc, "results", {})}.items():
+            if key in found and not np.array_equal(found[key], value):
+                found[f"info_{key}"] = found[key]
+                warnings.warn(
+                    f"{source}: the '{key}' in its info differs from that in its arrays or "
+                    f"results, and is read as 'info_{key}'.",
+                    stacklevel=2,
+                )
+            found[key] = value
         del found["numbers"], found["positions"]
         return cls(Structure.from_atoms(atoms, source, index), found, atoms, **more)
+
+    @property
+    def converged(self) -> bool:
+        return str(self.found.get(CONVERGED)).lower() not in ("f", "false", "0", "0.0")
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """In the place of a frame that a reader cannot give."""
+
+    index: int
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -37,8 +61,9 @@ class Frame:
     labels: Mapping[str, np.ndarray]  # those of the targets that it has
     weight: float
     group: str  # its config_type, or else its data set
-    keys_used: tuple[str, ...]  # where the labels came from
+    keys_used: tuple[str, ...]  # where the labels and weights came from
     keys_seen: tuple[str, ...]  # everything that the source holds, for error messages
+    label_weights: Mapping[str, float] = field(default_factory=dict)  # those that are not 1
 
     def __len__(self) -> int:
         return len(self.structure)
@@ -50,6 +75,9 @@ class Frame:
     @property
     def forces(self) -> np.ndarray | None:
         return self.labels.get("forces")
+
+    def weight_of(self, label: str) -> float:
+        return self.weight * self.label_weights.get(label, 1.0)
 
 
 def names(frames: Iterable[Frame]) -> str:

@@ -1,9 +1,11 @@
 """A data set's frames, in memory if they are few and memory-mapped if not."""
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from minidp.core.files import PathLike
 from minidp.core.structure import Structure
 from minidp.core.targets import TARGETS
 from minidp.data.cache import MappedFrames, cache_path, stamp, write_cache
+from minidp.data.entries import read_entries
 from minidp.data.frame import Entry, Frame
 from minidp.data.labels import in_angstrom, labelled_frame
 from minidp.data.sources import File, find_files
@@ -57,9 +60,9 @@ class Frames:
 
 
 def _parse(files: Sequence[File], notes: list[str]) -> Iterator[Frame]:
-    for file in files:
+    for file, pairs in groupby(read_entries(files), lambda pair: pair[0]):
         used, count = dict[str, None](), 0
-        for entry in file.entries():
+        for _, entry in pairs:
             frame = labelled_frame(entry, file.source)
             used, count = used | dict.fromkeys(frame.keys_used), count + 1
             yield frame
@@ -67,27 +70,51 @@ def _parse(files: Sequence[File], notes: list[str]) -> Iterator[Frame]:
         log.info(notes[-1])
 
 
+@contextmanager
+def _kept_warnings() -> Iterator[dict[str, None]]:
+    """Holds back the readers' warnings, to give each once, and again when the cache is read."""
+    kept, show = dict[str, None](), warnings.showwarning
+
+    def keep(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if category is UserWarning:
+            kept[str(message)] = None
+        else:
+            show(message, category, *place, **more)
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", UserWarning)
+            warnings.showwarning = keep
+            yield kept
+    finally:
+        for message in kept:
+            warnings.warn(message, stacklevel=2)
+
+
 def _load(files: Sequence[File]) -> list[Frame] | MappedFrames:
     path, current = cache_path(files), stamp(files)
-    if cached := MappedFrames.if_current(path, current):
-        log.info(f"Reading the parsed copy in {path}")
-        for note in cached.header["notes"][:_NOTES_KEPT]:
-            log.info(note)
-        return cached
-    notes: list[str] = []
-    parsed, frames, atoms = _parse(files, notes), [], 0
-    for frame in parsed:
-        frames.append(frame)
-        if len(frames) > FRAMES_IN_MEMORY or (atoms := atoms + len(frame)) > ATOMS_IN_MEMORY:
-            log.info(f"Keeping a parsed copy in {path}. MINIDP_CACHE sets the folder.")
-            write_cache(path, chain(frames, parsed), {"stamp": current, "notes": notes})
-            return MappedFrames(path)
-    return frames
+    with _kept_warnings() as problems:
+        if cached := MappedFrames.if_current(path, current):
+            log.info(f"Reading the parsed copy in {path}")
+            for note in cached.header["notes"][:_NOTES_KEPT]:
+                log.info(note)
+            problems |= cached.header["warnings"]
+            return cached
+        notes: list[str] = []
+        parsed, frames, atoms = _parse(files, notes), [], 0
+        for frame in parsed:
+            frames.append(frame)
+            if len(frames) > FRAMES_IN_MEMORY or (atoms := atoms + len(frame)) > ATOMS_IN_MEMORY:
+                log.info(f"Keeping a parsed copy in {path}. MINIDP_CACHE sets the folder.")
+                header = {"stamp": current, "notes": notes, "warnings": problems}
+                write_cache(path, chain(frames, parsed), header)
+                return MappedFrames(path)
+        return frames
 
 
 def read_frames(sources: Sequence[Source], defaults: Reading) -> Frames:
     sources = [source.within(defaults) for source in sources]
-    frames = Frames(_load(find_files(sources)))
+    frames = Frames(_load(find_files(sources, defaults)))
     for label in (*TARGETS, "weight"):
         for key in dict.fromkeys(getattr(source, f"{label}_key") for source in sources):
             if key:
@@ -128,6 +155,5 @@ def read_data(data: Data, **reading: Any) -> Frames:
 
 def read_structures(data: Data, reading: Mapping[str, Any]) -> Iterator[tuple[Entry, Structure]]:
     """One at a time, whatever their labels: each as its file has it, and in Å."""
-    for file in find_files(as_sources(data, reading)):
-        for entry in file.entries():
-            yield entry, in_angstrom(entry, file.source)
+    for file, entry in read_entries(find_files(as_sources(data, reading))):
+        yield entry, in_angstrom(entry, file.source)

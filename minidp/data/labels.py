@@ -1,10 +1,10 @@
 """From what a file holds to a frame: choose the labels, check them, and convert their units."""
 
-import functools
 import math
 import re
 import warnings
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,32 +12,85 @@ from ase.stress import full_3x3_to_voigt_6_stress
 
 from minidp.config import Source
 from minidp.core.structure import Structure
-from minidp.core.targets import TARGETS
-from minidp.core.units import LENGTHS
+from minidp.core.targets import TARGETS, voigt_places
+from minidp.core.units import ENERGIES, LENGTHS, unit_name
 from minidp.data.frame import Entry, Frame
+from minidp.data.keys import PLURALS, candidates, companion, quantity_of, weight_key
 
-_ORIGIN = "(ref|dft|qm|total)"
-_USUAL = {
-    label: re.compile(f"({_ORIGIN}_?)?({target.keys})(_{_ORIGIN})?", re.IGNORECASE)
-    for label, target in TARGETS.items()
-}
 LARGEST = 1e100  # so that squares and their sums stay finite
-_ASE_UNITS = Source(path="any")
-_WHERE = "in the config's `data`, or with --read"
+WHERE = "in the config's `data`, or with --read"
+_NO_VIRIAL = -1e6  # in every component: GPUMD's placeholder
+_FOREIGN_UNITS = re.compile(r"hartree|bohr|rydberg|mol|atomic|real|\b(ha|ry|a\.?u)\b", re.I)
 
 
-@functools.lru_cache(256)
-def candidates(label: str, keys: tuple[str, ...], chosen: str | None = None) -> list[str]:
-    if chosen:
-        return [chosen] if chosen in keys else []
-    names = [key for key in keys if _USUAL[label].fullmatch(key)]
-    # With smearing, forces are the gradient of the free energy, so that is the one to fit.
-    shadowed = {name.lower().replace("free_", "") for name in names if "free_" in name.lower()}
-    return [name for name in names if name.lower() not in shadowed]
+@dataclass(frozen=True)
+class _Label:
+    key: str
+    written: np.ndarray  # in the file's units
+    size: float  # of that unit, with its sign
+    value: np.ndarray
+    weight: float
+
+    def rounding(self) -> float:
+        """Half of the last decimal that was printed. Zeros at the end are unseen, so at least 2."""
+        decimals = (d for d in range(2, 12) if (self.written.round(d) == self.written).all())
+        return 0.501 * 10.0 ** -next(decimals, 12) * abs(self.size)
+
+
+def _sizes(quantity: str) -> Mapping[str, float]:
+    return {"length": LENGTHS, "virial": ENERGIES}.get(quantity) or TARGETS[quantity].units
+
+
+def _stated_unit(entry: Entry, source: Source, quantity: str, key: str = "") -> float | None:
+    """The size of the unit in the settings, or else of the one that the frame declares."""
+    sizes, setting = _sizes(quantity), getattr(source, f"{quantity}_unit", None)
+    if not (place := companion("unit", quantity, key, tuple(entry.found))):
+        return sizes[setting] if setting else None
+    text = str(entry.found[place])
+    declared = unit_name(text, sizes)
+    if setting and setting != declared:
+        problem = f"it has {place}={text}, but the setting {quantity}_unit={setting} is used."
+        warnings.warn(f"{entry.structure.source}: {problem}", stacklevel=2)
+    if not (name := setting or declared):
+        raise entry.structure.error(
+            f"{place} is {text!r}, which is no unit here. Make it one of {', '.join(sizes)}."
+        )
+    return sizes[name]
+
+
+def _unit(entry: Entry, source: Source, quantity: str, key: str = "") -> float:
+    if entry.known_units:
+        return 1.0
+    if size := _stated_unit(entry, source, quantity, key):
+        return size
+    if quantity == "length":
+        return 1.0
+    keys = tuple(entry.found)
+    if quantity == "energy":
+        place = companion("unit", "frame", "", keys)
+        if place and _FOREIGN_UNITS.search(text := str(entry.found[place])):
+            raise entry.structure.error(
+                f"{place} is {text[:60]!r}, which does not say the unit of each label. "
+                f"Set energy_unit, and those of the others, {WHERE}."
+            )
+        return 1.0
+    energy = _unit(entry, source, "energy", *candidates("energy", keys, source.energy_key)[:1])
+    if quantity == "virial":
+        return energy
+    # Hartree and Å come with Hartree/Bohr as often as with Hartree/Å, so this is not guessed.
+    if energy != 1 or _unit(entry, source, "length") != 1:
+        raise entry.structure.error(
+            f"energies or lengths are not in eV and Å, so the unit of {quantity} is unclear. "
+            f"Set {quantity}_unit {WHERE}."
+        )
+    return 1.0
 
 
 def _numbers(structure: Structure, key: str, value: Any, *sizes: int) -> np.ndarray | None:
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError:  # rows of several lengths
+        array = np.asarray(None)
     if array.dtype.kind not in "fiu" or array.size not in sizes:
         wanted = " or ".join(map(str, sizes))
         raise structure.error(
@@ -54,81 +107,123 @@ def _numbers(structure: Structure, key: str, value: Any, *sizes: int) -> np.ndar
     return array
 
 
-def _unit(structure: Structure, source: Source, label: str) -> float:
-    if name := getattr(source, f"{label}_unit"):
-        return TARGETS[label].units[name]
-    if label == "energy":
-        return 1.0
-    # Hartree and Å come with Hartree/Bohr as often as with Hartree/Å, so this is not guessed.
-    if _unit(structure, source, "energy") != 1 or source.length_unit not in (None, "Angstrom"):
-        raise structure.error(
-            f"energies or lengths are not in eV and Å, so the unit of {label} is unclear. "
-            f"Set {label}_unit {_WHERE}."
-        )
-    return 1.0
-
-
-def _label(
-    label: str, key: str, value: Any, structure: Structure, source: Source
-) -> np.ndarray | None:
-    target = TARGETS[label]
-    if target.periodic and not (structure.pbc.any() and structure.volume):
-        return None  # files often hold zeros for molecules
-    shape, rows = target.shape(structure), target.rows(structure)
-    sizes = [6 * rows, 9 * rows] if target.rank == 2 else [math.prod(shape)]
-    if (numbers := _numbers(structure, key, value, *sizes)) is None:
-        return None
-    if numbers.size != sizes[0]:
-        numbers = full_3x3_to_voigt_6_stress(numbers.reshape(-1, 3, 3))
-    numbers = numbers.reshape(shape)
-    if label == "stress":
-        numbers = numbers * (source.stress_sign or 1)
-        if "virial" in key.lower():
-            return -numbers * _unit(structure, source, "energy") / structure.volume
-    return numbers * _unit(structure, source, label)
-
-
-def _agree(stresses: list[Any]) -> bool:
-    """Many files hold one tensor twice, as stress and as virial."""
-    if any(stress is None for stress in stresses):
-        return all(stress is None for stress in stresses)
-    return bool(np.allclose(stresses, stresses[0], rtol=1e-4, atol=1e-7))
-
-
 def _weight(entry: Entry, key: str | None) -> float:
-    key = key or next((k for k in entry.found if k.lower() in ("config_weight", "numb_copy")), None)
     if key is None or key not in entry.found:
         return 1.0
     value = np.asarray(entry.found[key])
-    if value.dtype.kind not in "fiu" or value.size != 1 or not 0 <= value.item() < LARGEST:
+    if (
+        value.dtype.kind not in "fiu"
+        or not value.size
+        or not ((value >= 0) & (value < LARGEST)).all()
+    ):
         raise entry.structure.error(f"the weight '{key}' is {value}. Make it a number from 0 up.")
-    return float(value.item())
+    if value.min() != value.max():
+        problem = f"'{key}' is not used, since a weight must be one number for the frame."
+        warnings.warn(f"{entry.structure.source}: {problem}", stacklevel=2)
+        return 1.0
+    return float(value.min())
+
+
+def _label_weight(entry: Entry, source: Source, label: str, key: str) -> float:
+    keys, quantity = tuple(entry.found), quantity_of(label, key)
+    place = companion("weight", quantity, key, keys)
+    if not place and label == "stress":  # zeros are a placeholder under either name's weight
+        other = companion("weight", "virial" if quantity == "stress" else "stress", "", keys)
+        place = other if other and not np.any(entry.found[key]) else None
+    return 1.0 if place == source.weight_key else _weight(entry, place)
+
+
+def _read(
+    entry: Entry, source: Source, structure: Structure, label: str, key: str, weight: float
+) -> _Label | None:
+    target, quantity = TARGETS[label], quantity_of(label, key)
+    shape, rows = target.shape(structure), target.rows(structure)
+    sizes = [6 * rows, 9 * rows] if target.rank == 2 else [math.prod(shape)]
+    plural = label in PLURALS and PLURALS[label] in key.lower()
+    if plural and not getattr(source, f"{label}_key") and np.size(entry.found[key]) not in sizes:
+        return None  # each atom's
+    written = _numbers(structure, key, entry.found[key], *sizes)
+    if written is None or (quantity == "virial" and (written == _NO_VIRIAL).all()):
+        return None
+    value = written
+    if written.size != sizes[0]:
+        value = full_3x3_to_voigt_6_stress(written.reshape(-1, 3, 3))
+    size, divisor = _unit(entry, source, quantity, key), 1.0
+    if not entry.known_units:
+        size *= getattr(source, f"{label}_sign", None) or 1
+    if quantity == "virial":
+        divisor = -structure.volume
+    return _Label(key, written, size / divisor, value.reshape(shape) * size / divisor, weight)
+
+
+def _agreed(labels: list[_Label], rank: int) -> _Label | None:
+    """Many files hold a label twice. The finest, if they differ by no more than their rounding."""
+    first = labels[0].value
+    if rank == 2 and np.allclose([label.value for label in labels], first, 1e-4, 1e-7):
+        return labels[0]
+    finest = min(labels, key=_Label.rounding)
+    relative = 1e-4 if rank else 1e-7  # for numbers with an exponent; for single precision
+    close = (
+        np.allclose(label.value, finest.value, relative, label.rounding() + finest.rounding())
+        for label in labels
+    )
+    return finest if all(close) else None
+
+
+def _choose(entry: Entry, source: Source, structure: Structure, label: str) -> _Label | None:
+    target = TARGETS[label]
+    names = candidates(label, tuple(entry.found), getattr(source, f"{label}_key"))
+    if not names or (target.periodic and not (structure.pbc.any() and structure.volume)):
+        return None  # files often hold a stress of zeros for molecules
+    weights = {key: w for key in names if (w := _label_weight(entry, source, label, key))}
+    labels = [
+        x for key, w in weights.items() if (x := _read(entry, source, structure, label, key, w))
+    ]
+    if not labels or len(weights) == 1:
+        return labels[0] if labels else None
+    if len(labels) == len(weights) and (agreed := _agreed(labels, target.rank)):
+        return agreed
+    raise structure.error(
+        f"{' and '.join(map(repr, weights))} could each be the {label}. "
+        f"Choose with {label}_key {WHERE}."
+    )
+
+
+def declares_other_units(entry: Entry) -> bool:
+    for quantity in (*TARGETS, "length"):
+        place, sizes = companion("unit", quantity, "", tuple(entry.found)), _sizes(quantity)
+        if place and sizes.get(unit_name(str(entry.found[place]), sizes) or "") != 1:
+            return True
+    return False
 
 
 def in_angstrom(entry: Entry, source: Source) -> Structure:
     structure = entry.structure
-    if entry.known_units or not source.length_unit:
+    if (size := _unit(entry, source, "length")) == 1:
         return structure
-    size = LENGTHS[source.length_unit]
     return replace(structure, positions=structure.positions * size, cell=structure.cell * size)
 
 
 def labelled_frame(entry: Entry, source: Source) -> Frame:
     structure, keys = in_angstrom(entry, source), tuple(entry.found)
-    units = _ASE_UNITS if entry.known_units else source
-    labels, used = {}, []
-    for label in TARGETS:
-        names = candidates(label, keys, getattr(source, f"{label}_key"))
-        values = [_label(label, key, entry.found[key], structure, units) for key in names]
-        if len(names) > 1 and not (label == "stress" and _agree(values)):
-            raise structure.error(
-                f"{' and '.join(map(repr, names))} could each be the {label}. "
-                f"Choose with {label}_key {_WHERE}."
-            )
-        if values and values[0] is not None:
-            labels[label] = values[0]
-            used.append(names[0])
-    weight = source.weight * _weight(entry, source.weight_key)
+    chosen = {name: x for name in TARGETS if (x := _choose(entry, source, structure, name))}
+    used = [label.key for label in chosen.values()]
+    place = source.weight_key or weight_key(keys)
+    if not source.weight_key and place == "weight" and isinstance(entry.found[place], str):
+        place = None  # a common word, which may mean something else
+    if (weight := _weight(entry, place)) != 1:
+        used.append(str(place))
     kind = next((str(entry.found[key]) for key in keys if key.lower() == "config_type"), None)
-    group = kind or entry.data_set or structure.source
-    return Frame(structure, labels, weight, group, tuple(used), keys)
+    labels, order = {name: label.value for name, label in chosen.items()}, source.stress_order
+    order = order.get(kind or entry.data_set or "") if isinstance(order, dict) else order
+    if order and "stress" in labels and not entry.known_units:
+        labels["stress"] = labels["stress"][voigt_places(order)]
+    return Frame(
+        structure,
+        labels=labels,
+        weight=source.weight * weight,
+        group=kind or entry.data_set or structure.source,
+        keys_used=tuple(used),
+        keys_seen=keys,
+        label_weights={name: x.weight for name, x in chosen.items() if x.weight != 1},
+    )

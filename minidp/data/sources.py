@@ -1,106 +1,120 @@
-"""From the paths that a user gives to the files behind them, and to each one's reader."""
+"""From the paths that a user gives to the files behind them."""
 
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from minidp.config import Source
+from minidp.config import Reading, Source
 from minidp.core.errors import InputError
-from minidp.data.formats.ase import guess_format, read_with_ase
-from minidp.data.formats.deepmd import is_system, read_folder, read_hdf5, read_with_dpdata
-from minidp.data.formats.extxyz import read_extxyz
-from minidp.data.frame import Entry
+from minidp.core.targets import TARGETS
+from minidp.core.units import LENGTHS
+from minidp.data.formats.ase import CONTAINERS
+from minidp.data.formats.detect import (
+    ADVICE,
+    ALIASES,
+    ONLY_BY_NAME,
+    folder_format,
+    format_in_folder,
+    named_format,
+)
 
-# The files that count in a folder. A file named directly may be in any format that ASE knows.
-_NAMES = {
-    form: re.compile(rf"({pattern})(\.(gz|bz2|xz))?", re.IGNORECASE)
-    for form, pattern in {
-        "extxyz": r".*\.(ext)?xyz",
-        "traj": r".*\.traj",
-        "db": r".*\.db",
-        "hdf5": r".*\.(h5|hdf5)",
-        "vasp-xml": r".*vasprun.*\.xml",
-        "vasp-out": r"OUTCAR.*|.*\.outcar",
-        "espresso-out": r".*\.pwo",
-    }.items()
-}
+# The formats that settings on units apply to. The others have their own, which are converted.
+_ANY_UNITS = {*CONTAINERS, *ONLY_BY_NAME, "extxyz", "deepmd", "hdf5", "lmdb"}
 
 
 @dataclass(frozen=True)
 class File:
-    """One file, or one DeePMD system's folder."""
+    """One file, or a folder or a prefix that is one data set."""
 
     path: Path
     source: Source
+    form: str
+    named: bool  # or only met in a folder
     inside: str = ""  # the group, in "file.hdf5#/group"
-
-    def _entries(self) -> Iterator[Entry]:
-        path, form = self.path, self.source.format
-        if form and form.startswith("dpdata:"):
-            return read_with_dpdata(path, form.removeprefix("dpdata:"))
-        if path.is_dir():
-            return read_folder(path, self.source.type_map)
-        form = form or _format_by_name(path) or guess_format(path) or "extxyz"
-        if form == "hdf5":
-            return read_hdf5(path, self.inside, self.source.type_map)
-        return read_extxyz(path) if form in ("xyz", "extxyz") else read_with_ase(path, form)
-
-    def entries(self) -> Iterator[Entry]:
-        entry = None
-        for entry in self._entries():
-            yield entry
-        if entry is None:
-            raise InputError(f"{self.path}: holds no frames. Remove it from the list, or fill it.")
 
     def stamp(self) -> list[tuple[str, int, int, int]]:
         """Changes whenever its content does."""
         paths = sorted(self.path.rglob("*")) if self.path.is_dir() else [self.path]
+        if self.form.startswith("dpdata:"):  # which may read the files beside it too
+            paths += sorted(self.path.parent.glob(f"{glob.escape(self.path.stem)}.*"))
         stats = [(path, path.stat()) for path in paths if path.is_file()]
         return [(str(path), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats]
 
 
-def _format_by_name(path: Path) -> str | None:
-    if path.suffix.lower() in (".out", ".log") and guess_format(path) == "espresso-out":
-        return "espresso-out"
-    return next((form for form, pattern in _NAMES.items() if pattern.fullmatch(path.name)), None)
-
-
-def _walk(path: Path, visited: set[Path]) -> Iterator[Path]:
-    """Files and DeePMD systems under `path`, each once however many names lead to it."""
-    if path.resolve() in visited:
+def _walk(folder: Path, wanted: str | None, visited: set[Path]) -> Iterator[tuple[Path, str]]:
+    """The data under a folder, each once however many names lead to it."""
+    if folder.resolve() in visited:
         return
-    visited.add(path.resolve())
-    if not path.is_dir() or is_system(path):
-        yield path
+    visited.add(folder.resolve())
+    if form := folder_format(folder):
+        yield folder, form
         return
-    children = sorted(child for child in path.iterdir() if not child.name.startswith("."))
-    forms = {child: "folder" if child.is_dir() else _format_by_name(child) for child in children}
-    twice = "vasp-out" if "vasp-xml" in forms.values() else None  # one job's two outputs
-    for child, form in forms.items():
-        if form and form != twice:
-            yield from _walk(child, visited)
+    forms: dict[Path, str | None] = {}
+    for child in sorted(path for path in folder.iterdir() if not path.name.startswith(".")):
+        forms[child] = "folder" if child.is_dir() else format_in_folder(child, wanted)
+    # An OUTCAR comes after the XML, whose steps it may repeat.
+    later = "vasp-out" if "vasp-xml" in forms.values() else ""
+    for child, form in sorted(forms.items(), key=lambda item: item[1] == later):
+        if form == "folder":
+            yield from _walk(child, wanted, visited)
+        elif form:
+            yield child, form
 
 
-def find_files(sources: Iterable[Source]) -> list[File]:
+def _files(source: Source) -> Iterator[File]:
+    pattern, inside = source.path, ""
+    if group := re.fullmatch(r"(.*\.(?:h5|hdf5))#(.*)", pattern):
+        pattern, inside = group.groups()
+    wanted = ALIASES.get(source.format or "", source.format)
+    whole = wanted and wanted.startswith("dpdata:")  # which reads folders and prefixes itself
+    exists = os.path.exists(pattern) or (whole and glob.glob(f"{glob.escape(pattern)}.*"))
+    if not (matches := [pattern] if exists else glob.glob(pattern, recursive=True)):
+        raise InputError(f"{pattern}: no such file or folder. Paths start at {Path.cwd()}.")
+    for path in map(Path, sorted(matches)):
+        if whole or not path.is_dir():
+            form = wanted or named_format(path)
+            stray = form in ADVICE and not exists  # which a glob caught
+            yield File(path, source, form, not stray, inside)
+        else:
+            forms = dict(_walk(path, wanted, set()))
+            meant = bool(wanted) or path in forms or set(forms.values()) <= set(ONLY_BY_NAME)
+            yield from (File(child, source, form, meant) for child, form in forms.items())
+
+
+def _check_units(files: Sequence[File], shared: Reading) -> None:
+    """A setting that no file can use is refused, unless it is also meant for other data."""
+    units = {f"{name}_unit": target.units for name, target in TARGETS.items()}
+    units["length_unit"] = LENGTHS
+    plain: dict[str, list[Any]] = {"stress_sign": [1], "forces_sign": [1], "stress_order": []}
+    plain |= {key: [name for name in sizes if sizes[name] == 1] for key, sizes in units.items()}
+    for key, usual in plain.items():
+        given = [f for f in files if getattr(f.source, key) not in (None, *usual)]
+        if fixed := [file for file in given if file.form not in _ANY_UNITS]:
+            problem = (
+                f"{fixed[0].path}: {fixed[0].form} has its own units and signs, which are "
+                f"converted, so {key}={getattr(fixed[0].source, key)} cannot apply to it. "
+                "Give that setting only to the sources that need it."
+            )
+            if len(fixed) == len(given) and not getattr(shared, key):
+                raise InputError(problem)
+            warnings.warn(problem, stacklevel=2)
+
+
+def find_files(sources: Sequence[Source], shared: Reading | None = None) -> list[File]:
     """In order. A file that several sources name is read once, as the last of them says."""
     files: dict[tuple[Path, str], File] = {}
     for source in sources:
-        pattern, inside = source.path, ""
-        if group := re.fullmatch(r"(.*\.(?:h5|hdf5))#(.*)", pattern):
-            pattern, inside = group.groups()
-        matches = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
-        if not matches:
-            raise InputError(f"{pattern}: no such file or folder. Paths start at {Path.cwd()}.")
-        found = [Path(match) for match in sorted(matches)]
-        if not (source.format or "").startswith("dpdata:"):  # which also reads whole folders
-            found = [path for match in found for path in _walk(match, set())]
+        found: dict[tuple[Path, str], File] = {}
+        for file in _files(source):
+            found.setdefault((file.path.resolve(), file.inside), file)
         if not found:
-            raise InputError(
-                f"{pattern}: holds no .xyz, .extxyz, .traj, .db, VASP, Quantum ESPRESSO or DeePMD "
-                "data. Check the path, or name the files."
-            )
-        files |= {(path.resolve(), inside): File(path, source, inside) for path in found}
+            kinds = source.format or ".xyz, .extxyz, .traj, .db or DeePMD data, or DFT output"
+            raise InputError(f"{source.path}: holds no {kinds}. Check the path, or name the files.")
+        files |= found
+    _check_units([file for file in files.values() if file.form not in ADVICE], shared or Reading())
     return list(files.values())

@@ -11,8 +11,11 @@ from minidp.core.files import PathLike
 from minidp.data import Data
 from minidp.data.formats.extxyz_writer import extended, frames_file
 from minidp.data.frames import read_structures
+from minidp.data.labels import declares_other_units
 from minidp.graph import PREDICT_ATOMS, group_by_atoms
 from minidp.potential import Model, as_potential
+
+_UNITS = {"energy": "eV", "forces": "eV/Angstrom", "stress": "eV/Angstrom^3"}
 
 
 def predict(
@@ -41,5 +44,7 @@ def predict(
                 columns = {f"{prefix}forces": result.forces}
                 if result.descriptors is not None:
                     columns[f"{prefix}descriptors"] = result.descriptors
+                if declares_other_units(entry):  # which would seem to be the predictions' too
+                    keys |= {f"{prefix}{label}_unit": unit for label, unit in _UNITS.items()}
                 file.write(extended(entry, keys, columns))
     return count

@@ -1,6 +1,6 @@
-"""The parts of VASP's and Quantum ESPRESSO's outputs that hold results, for frames of NiCu3.
+"""The parts of codes' outputs that hold results, for frames of NiCu3.
 
-Both codes print stress positive in compression, and VASP an energy beside the free energy.
+VASP and pw.x print stress positive in compression, and VASP an energy beside the free energy.
 """
 
 import numpy as np
@@ -104,3 +104,44 @@ def espresso_output(frames):
     ]
     later = (geometry(atoms) + results(atoms) for atoms in frames[1:])
     return "\n".join([*start, results(first), *later, "   JOB DONE.\n"])
+
+
+def gaussian_step(energy, *orientations):
+    """Of H2, which the input has along x and the standard orientation along z."""
+    places = {"Input": [[0, 0, 0], [0.9, 0, 0]], "Standard": [[0, 0, 0.45], [0, 0, -0.45]]}
+    tables = (
+        f"      {name} orientation:\n ---\n Center\n Number\n ---\n"
+        f"{rows(places[name], '  1  1  0 ')}\n ---\n"
+        for name in orientations
+    )
+    return f"""{"".join(tables)} SCF Done:  E(UB3LYP) =  {energy}     A.U. after    7 cycles
+ Center     Atomic                   Forces (Hartrees/Bohr)
+ Number
+ ---
+{rows([[0.02, 0, 0], [-0.02, 0, 0]], "  1  1 ")}
+ ---
+"""
+
+
+def siesta_output(atoms):
+    """Its stress is positive in tension."""
+    kinds = (f"{rows([a.position])} {1 + (a.symbol == 'Cu')} 1 {a.symbol}" for a in atoms)
+    positions = "\n".join(kinds)
+    return f"""Species number: 1 Label: Ni
+Species number: 2 Label: Cu_bulk
+redata: Number of Atomic Species = 2
+initatomlists: Number of atoms, orbitals, and projectors: 4 60 64
+outcoor: Atomic coordinates (Ang):
+{positions}
+
+outcell: Unit cell vectors (Ang):
+{rows(atoms.cell)}
+
+siesta: E_KS(eV) = {atoms.get_potential_energy()}
+siesta: Atomic forces (eV/Ang):
+{rows(atoms.get_forces(), " 1 ")}
+
+siesta: Stress tensor (static) (eV/Ang**3):
+{rows(atoms.get_stress(voigt=False), "siesta: ")}
+
+"""

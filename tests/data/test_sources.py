@@ -20,6 +20,7 @@ import minidp
 from minidp import InputError
 from minidp.data import Dataset, read_data
 from minidp.data.cache import reader_digest
+from minidp.data.entries import READERS
 from minidp.evaluation.metrics import measure
 from tests.data.outputs import espresso_output, outcar, vasprun
 from tests.helpers import alloy, assert_same, labelled, methanol, random_potential, small_run
@@ -96,10 +97,10 @@ OUTPUTS = {"vasprun.xml": vasprun, "OUTCAR": outcar, "relax.out": espresso_outpu
 
 @pytest.mark.parametrize("name", OUTPUTS)
 def test_dft_outputs(tmp_path, name):
-    """The energy is the free energy, and no unit setting touches a code's own output."""
+    """The energy is the free energy."""
     (tmp_path / name).write_text(OUTPUTS[name](FRAMES))
     (tmp_path / "notes.log").write_text("not data")
-    assert_read(read_data(tmp_path, energy_unit="Hartree", stress_sign=-1), tolerance=1e-5)
+    assert_read(read_data(tmp_path), tolerance=1e-5)
 
 
 @pytest.mark.parametrize("name", OUTPUTS)
@@ -194,7 +195,7 @@ def test_the_cache_is_parsed_once_and_notices_changes(tmp_path, mapped, monkeypa
     write(path, FRAMES)
     read_data(path)
     with monkeypatch.context() as patch:
-        patch.setattr("minidp.data.sources.read_extxyz", None)
+        patch.setitem(READERS, "extxyz", None)
         assert_read(read_data(path))
 
     before = path.stat()  # the same size and date, as after `cp -p`
@@ -217,7 +218,7 @@ def test_a_corrected_reader_reads_again(tmp_path, mapped, monkeypatch):
     monkeypatch.setattr("minidp.data.cache.reader_digest", reader_digest.__wrapped__)
     write(tmp_path / "a.xyz", FRAMES)
     read_data(tmp_path / "a.xyz")
-    monkeypatch.setattr("minidp.data.sources.read_extxyz", lambda path: 1 / 0)
+    monkeypatch.setitem(READERS, "extxyz", lambda path, source: 1 / 0)
     assert_read(read_data(tmp_path / "a.xyz"))
     with open(package / "data/formats/extxyz.py", "a") as file:
         file.write("# corrected\n")

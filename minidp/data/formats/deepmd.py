@@ -1,15 +1,16 @@
-"""Read DeePMD-kit's systems: npy and raw folders, HDF5 groups, and what dpdata converts."""
+"""Read DeePMD-kit's systems: npy and raw folders, and HDF5 groups."""
 
 import io
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ase.data import atomic_numbers
 
+from minidp.config import Source
+from minidp.core.elements import atomic_number, from_kinds
 from minidp.core.errors import InputError
 from minidp.core.structure import Structure, frame_inputs
 from minidp.core.text import read_text
@@ -17,25 +18,31 @@ from minidp.data.formats.extxyz import MAX_ATOMS
 from minidp.data.frame import Entry
 
 _CHUNK_ATOMS = 100_000  # read at once
-_UNREAD = {"aparam", "spin"}  # of each atom
+_UNREAD = {"aparam", "spin", "atom_pref"}  # of each atom
+DPDATA_NAMES = {"coords": "coord", "cells": "box", "energies": "energy", "forces": "force"}
+DPDATA_NAMES |= {"virials": "virial"}
 
 # One set of frames: for each key, its name in messages and how to open its array.
 Arrays = Mapping[str, tuple[str, Callable[[], Any]]]
 
 
-def is_system(folder: Path) -> bool:
-    marks = [folder / "type.raw", folder / "coord.raw", *folder.glob("set.*/coord.npy")]
-    return any(mark.is_file() for mark in marks)
+def warn_of_unread(name: str, keys: Iterable[str]) -> None:
+    if unread := sorted(_UNREAD.intersection(keys)):
+        warnings.warn(f"{name}: no model reads each atom's {', '.join(unread)}.", stacklevel=2)
 
 
-def _elements(names: Sequence[str] | None, source: str) -> np.ndarray:
+def type_elements(names: Sequence[str], type_map: Sequence[str] | None, source: str) -> np.ndarray:
+    """By the data's own names. `type_map` stands in where they are absent or are no elements."""
     cure = "It must list the element of each type, in order, such as 'O H'; or set data.type_map."
-    if not names:
+    if not (names or type_map):
         raise InputError(f"{source}: missing or empty. {cure}")
-    for name in names:
-        if not atomic_numbers.get(name.capitalize()):
-            raise InputError(f"{source}: '{name}' is no element. {cure}")
-    return np.array([atomic_numbers[name.capitalize()] for name in names], np.int64)
+    own = np.array([atomic_number(name) for name in names], np.int64)
+    if names and own.all():
+        return own
+    given = from_kinds(type_map or [])
+    if len(given) < len(own) or ((own != 0) & (own != given[: len(own)])).any():
+        raise InputError(f"{source}: '{names[int(own.argmin())]}' is no element. {cure}")
+    return given
 
 
 def _types(words: Any, source: str) -> np.ndarray:
@@ -72,22 +79,20 @@ def _read(
         ) from error
 
 
-def _read_set(
+def read_set(
     system: str,
     name: str,
     arrays: Arrays,
     types: np.ndarray,
     elements: np.ndarray,
     periodic: bool,
-    known_units: bool = False,
 ) -> Iterator[Entry]:
     if "coord" not in arrays:
         raise InputError(f"{name}: there is no 'coord' array. Write it again.")
     if periodic and "box" not in arrays:
         cure = "For a system with no cell, add an empty file 'nopbc'."
         raise InputError(f"{name}: there is no 'box' array. {cure}")
-    if unread := _UNREAD.intersection(arrays):
-        warnings.warn(f"{name}: no model reads each atom's {', '.join(unread)}.", stacklevel=2)
+    warn_of_unread(name, arrays)
     atoms = len(types)
     sizes: dict[str, int | None] = {"coord": 3 * atoms, "force": 3 * atoms, "virial": 9}
     sizes |= {"energy": 1, "real_atom_types": atoms, "numb_copy": 1, "fparam": None}
@@ -117,7 +122,7 @@ def _read_set(
                 start + i,
                 frame_inputs(found),
             )
-            yield Entry(structure, found, known_units=known_units, data_set=system)
+            yield Entry(structure, found, data_set=system)
 
 
 def _text(path: Path) -> str:
@@ -134,9 +139,9 @@ def _raw_opener(path: Path) -> Callable[[], np.ndarray]:
     return cache(parse)
 
 
-def read_folder(folder: Path, type_map: Sequence[str] | None) -> Iterator[Entry]:
+def read_folder(folder: Path, source: Source) -> Iterator[Entry]:
     names, listed = folder / "type_map.raw", folder / "type.raw"
-    elements = _elements(_text(names).split() or type_map, str(names))
+    elements = type_elements(_text(names).split(), source.type_map, str(names))
     types = _types(_text(listed).split(), str(listed))
     sets: dict[Path, Arrays] = {
         part: {f.stem: (str(f), partial(np.load, f, mmap_mode="r")) for f in part.glob("*.npy")}
@@ -147,12 +152,12 @@ def read_folder(folder: Path, type_map: Sequence[str] | None) -> Iterator[Entry]
     raw = {file.stem: (str(file), _raw_opener(file)) for file in folder.glob("*.raw")}
     periodic = not (folder / "nopbc").exists()
     for part, arrays in (sets or {folder: raw}).items():
-        yield from _read_set(str(folder), str(part), arrays, types, elements, periodic)
+        yield from read_set(str(folder), str(part), arrays, types, elements, periodic)
 
 
 def _read_group(group: Any, name: str, type_map: Sequence[str] | None) -> Iterator[Entry]:
     stored = [word.decode() for word in group.get("type_map.raw", [])]
-    elements = _elements(stored or type_map, f"{name}/type_map.raw")
+    elements = type_elements(stored, type_map, f"{name}/type_map.raw")
     listed = group["type.raw"]
     types = _types(listed[()] if listed.size <= MAX_ATOMS else [], f"{name}/type.raw")
     periodic = not ("nopbc" in group and group["nopbc"][()])
@@ -161,10 +166,10 @@ def _read_group(group: Any, name: str, type_map: Sequence[str] | None) -> Iterat
             key.removesuffix(".npy"): (f"{name}/{part}/{key}", partial(group[part].get, key))
             for key in group[part]
         }
-        yield from _read_set(name, f"{name}/{part}", arrays, types, elements, periodic)
+        yield from read_set(name, f"{name}/{part}", arrays, types, elements, periodic)
 
 
-def read_hdf5(path: Path, inside: str, type_map: Sequence[str] | None) -> Iterator[Entry]:
+def read_hdf5(path: Path, source: Source, inside: str) -> Iterator[Entry]:
     """Every system in the group `inside`, or under it."""
     import h5py
 
@@ -172,32 +177,14 @@ def read_hdf5(path: Path, inside: str, type_map: Sequence[str] | None) -> Iterat
         with h5py.File(path, "r") as file:
             top, keys = file[inside or "/"], list[str]()
             top.visit(keys.append)
-            for key in sorted(key for key in keys if key.rpartition("/")[2] == "type.raw"):
+            if not (systems := sorted(k for k in keys if k.rpartition("/")[2] == "type.raw")):
+                raise ValueError("no group has a type.raw")
+            for key in systems:
                 group = top[key].parent
-                yield from _read_group(group, f"{path}#{group.name.rstrip('/')}", type_map)
+                yield from _read_group(group, f"{path}#{group.name.rstrip('/')}", source.type_map)
     except InputError:
         raise
     except Exception as error:  # HDF5 fails in many ways on a damaged file
         raise InputError(
-            f"{path}: not DeePMD data in HDF5 ({error}). Check the name, or copy it again."
+            f"{path}: not DeePMD data in HDF5 ({error}). Check the name, or write it as extxyz."
         ) from error
-
-
-def read_with_dpdata(path: Path, form: str) -> Iterator[Entry]:
-    try:
-        import dpdata
-    except ImportError as error:
-        raise InputError(f"{path}: this format needs dpdata. Run: pip install dpdata") from error
-    try:
-        data = dpdata.LabeledSystem(str(path), fmt=form).data
-    except Exception as error:  # each of its parsers fails in its own ways
-        raise InputError(
-            f"{path}: dpdata cannot read it as {form} ({error!r}). Check data.format."
-        ) from error
-    names = {"coords": "coord", "cells": "box", "energies": "energy", "forces": "force"}
-    names |= {"virials": "virial"}
-    arrays = {new: (str(path), partial(data.get, old)) for old, new in names.items() if old in data}
-    source, periodic = str(path), not data.get("nopbc")
-    types = _types(data["atom_types"], source)
-    elements = _elements(list(data["atom_names"]), source)
-    yield from _read_set(source, source, arrays, types, elements, periodic, known_units=True)

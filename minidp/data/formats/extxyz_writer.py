@@ -1,67 +1,136 @@
 """Write frames as extxyz with more keys and columns, leaving what they had untouched."""
 
 import gzip
-import io
+import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ase import Atoms
-from ase.io import write
+from ase.constraints import FixAtoms, FixCartesian
+from ase.data import chemical_symbols
+from ase.io.extxyz import key_val_str_to_dict, per_atom_properties
+from ase.spacegroup import Spacegroup
+from ase.stress import voigt_6_to_full_3x3_stress
 
 from minidp.core.errors import InputError
 from minidp.core.files import PathLike, atomic_file, require_new
+from minidp.data.formats.extxyz import PLAIN
+from minidp.data.formats.extxyz_comment import JSON, PAIR, key_name, parse_comment
 from minidp.data.frame import Entry
 
-_PROPERTIES = re.compile(r"""(?<!\S)Properties\s*=\s*["']?([^\s"']+)["']?""")
+_TYPES = {"f": "R", "i": "I", "u": "I", "b": "L", "U": "S"}
+_RESERVED = ("Lattice", "Properties", "pbc")
 
 
-def _as_atoms(entry: Entry) -> Atoms:
-    s = entry.structure
-    atoms = Atoms(s.numbers, s.positions, cell=s.cell, pbc=s.pbc)
-    for key, value in entry.found.items():
-        if key == "force":
-            atoms.arrays["forces"] = value
-        else:
-            atoms.info[key] = value.reshape(3, 3) if key == "virial" else value.squeeze()[()]
-    return atoms
+def _words(values: Any) -> str:
+    array = np.ravel(values)
+    return " ".join(map(str, np.where(array, "T", "F") if array.dtype == bool else array))
+
+
+def _quoted(text: str) -> str:
+    bare = re.fullmatch(r"[\w.+/^-]+", text)
+    return text if bare else json.dumps(text, ensure_ascii=not text.isprintable())
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _exact(array: np.ndarray) -> np.ndarray:
+    """Single precision prints too few digits to be read back as the same double."""
+    return array.astype(np.float64) if array.dtype.kind == "f" else array
+
+
+def _token(key: str, value: Any) -> str:
+    """A value, so that both ASE and minidp read it back the same. JSON is the last resort."""
+    if isinstance(value, Spacegroup):
+        value = value.symbol
+    if isinstance(value, str) and value.strip() and value.isprintable():
+        with suppress(ValueError):
+            pair = f"text={_quoted(value)}"
+            back = [parse(pair)["text"] for parse in (key_val_str_to_dict, parse_comment)]
+            if all(isinstance(text, str) and text == value for text in back):
+                return _quoted(value)
+    tensor = key in ("stress", "virial")  # for which ASE accepts only nine numbers
+    if tensor or isinstance(value, int | float | np.generic | np.ndarray):
+        array = _exact(np.asarray(value))
+        if array.dtype.kind in "fiub" and array.size and (array.ndim < 2 or tensor):
+            voigt = tensor and array.shape == (6,)
+            return _quoted(_words(voigt_6_to_full_3x3_stress(array) if voigt else array.T))
+    return _quoted(JSON + json.dumps(value, default=_plain, skipkeys=True))
+
+
+def _column(entry: Entry, key: str) -> np.ndarray | None:
+    """A value as a row for each atom, if it is that and columns can hold it."""
+    arrays = entry.atoms.arrays if entry.atoms else {}
+    if key not in (*arrays, *per_atom_properties, "force") or not re.fullmatch(r"[\w.-]+", key):
+        return None
+    array = _exact(np.asarray(_plain(entry.found[key])))
+    if array.shape[:1] != (len(entry.structure),) or array.dtype.kind not in _TYPES:
+        return None
+    words = array.ravel().tolist() if array.dtype.kind == "U" else []
+    fits = array.size and all(word.isprintable() and word.split() == [word] for word in words)
+    return array.reshape(len(array), -1) if fits else None
+
+
+def _move_mask(atoms: Atoms) -> np.ndarray:
+    free = np.ones((len(atoms), 3))
+    for constraint in atoms.constraints:
+        if isinstance(constraint, FixAtoms | FixCartesian):
+            constraint.adjust_forces(atoms, free)
+    return (free[:, :1] if (free == free[:, :1]).all() else free) != 0
 
 
 def _lines(entry: Entry) -> list[str]:
-    if entry.lines:  # its own text, so that no digit is lost
+    if entry.lines:  # its own text
         return entry.lines
-    text = io.StringIO()
-    try:
-        write(text, entry.atoms or _as_atoms(entry), "extxyz")
-    except Exception as error:  # such as one key in both a database row's data and its results
-        raise entry.structure.error(f"cannot be written as extxyz ({error}).") from error
-    return text.getvalue().split("\n")[1:-1]
-
-
-def _words(values: np.ndarray | float) -> str:
-    return " ".join(map(str, np.ravel(values)))
+    s = entry.structure
+    columns = {"species": np.array(chemical_symbols)[s.numbers, None], "pos": s.positions}
+    if entry.atoms and not (mask := _move_mask(entry.atoms)).all():
+        columns["move_mask"] = mask
+    pairs = [f'Lattice="{_words(s.cell)}"'] if s.cell.any() else []
+    for key, value in entry.found.items():
+        name = "forces" if key == "force" and "forces" not in entry.found else key
+        if name not in columns and (column := _column(entry, key)) is not None:
+            columns[name] = column
+        else:
+            name = f"info_{key}" if key_name(key) in _RESERVED or not key else key
+            pairs.append(f"{_quoted(name)}={_token(key, value)}")
+    layout = ":".join(f"{k}:{_TYPES[v.dtype.kind]}:{v.shape[1]}" for k, v in columns.items())
+    rows = [" ".join(_words(values[i]) for values in columns.values()) for i in range(len(s))]
+    return [" ".join([f"Properties={layout}", *pairs, f'pbc="{_words(s.pbc)}"']), *rows]
 
 
 def extended(
-    entry: Entry,
-    keys: Mapping[str, np.ndarray | float],
-    columns: Mapping[str, np.ndarray],
-    replace: bool = False,
+    entry: Entry, keys: Mapping[str, Any], columns: Mapping[str, np.ndarray], replace: bool = False
 ) -> bytes:
-    """One frame's text. With `replace`, a key of one number may take an older one's place."""
-    comment, *rows = (line.rstrip() for line in _lines(entry))
-    for key in [key for key in [*keys, *columns] if key in entry.found]:
-        if not replace:
+    """One frame's text. With `replace`, a key may take an older one's place."""
+    for key in [*keys, *columns]:
+        if key in entry.found and not replace:
             raise entry.structure.error(f"it already has '{key}'. Choose another --prefix.")
-        comment = re.sub(rf"(?<!\S){key}\s*=\s*\S+", "", comment)
-    layout = match[1] if (match := _PROPERTIES.search(comment)) else "species:S:1:pos:R:3"
+    comment, *rows = (line.rstrip() for line in _lines(entry))
+    layout = PLAIN
+
+    def kept(pair: re.Match[str]) -> str:
+        nonlocal layout
+        if not pair[2]:
+            return pair[0]
+        if (name := key_name(pair[1])) == "Properties":
+            layout = parse_comment(pair[0])[name].rstrip(":")
+        if name == "Properties" or name in keys:
+            return ""
+        return f"{name}={pair[3]}" if name in _RESERVED else pair[0]  # as ASE spells them
+
+    comment = PAIR.sub(kept, comment).strip()
     layout += "".join(f":{key}:R:{values[0].size}" for key, values in columns.items())
-    added = [f'{k}="{_words(v)}"' if np.ndim(v) else f"{k}={_words(v)}" for k, v in keys.items()]
+    added = [f"{key}={_quoted(_words(value))}" for key, value in keys.items()]
     # Ours go first: a plain XYZ comment may hold a lone quotation mark.
-    header = " ".join([f"Properties={layout}", *added, _PROPERTIES.sub("", comment, 1).strip()])
+    token = f'"{layout}"' if " " in layout else layout
+    header = " ".join([f"Properties={token}", *added, comment])
     rows = [
         " ".join([row, *(_words(v[i]) for v in columns.values())]) for i, row in enumerate(rows)
     ]
