@@ -54,6 +54,8 @@ class TrainingConfig(_LossWeights):
     Default: 64, or 3 for each element if that is more."""
     batch_min_atoms: PositiveInt | None = None
     """Or as few frames as hold this many atoms."""
+    max_frame_atoms: PositiveInt | None = None
+    """Leave larger frames of `data.train` out."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Fixes the first weights, the validation split and the order of frames."""
     init_from: Path | None = None

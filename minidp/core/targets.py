@@ -10,6 +10,13 @@ from dataclasses import dataclass
 from minidp.core.structure import Structure
 from minidp.core.units import ENERGIES, FORCES, STRESSES
 
+SHEARS = ("yz", "xz", "xy")  # in Voigt order
+
+
+def voigt_places(shears: str) -> list[int]:
+    """Where each Voigt component is, among six whose last three are in the order `shears`."""
+    return [0, 1, 2, *(3 + shears.split().index(shear) for shear in SHEARS)]
+
 
 @dataclass(frozen=True)
 class Target:

@@ -14,7 +14,9 @@ from minidp.config import Source
 from minidp.core.errors import GeometryError, OverlapError, StructureError
 from minidp.core.structure import Reach, Structure, frame_name
 from minidp.core.targets import TARGETS
+from minidp.data.checks import Sample, check
 from minidp.data.composition import fit_composition
+from minidp.data.entries import read_entries
 from minidp.data.frame import Entry
 from minidp.data.labels import candidates, in_angstrom, labelled_frame
 from minidp.data.sources import find_files
@@ -28,7 +30,7 @@ OUTLIER_SPREADS, OUTLIER_FLOORS = 10, {"energy": 0.5, "forces": 5.0}
 
 class _Inspection:
     def __init__(self, cutoff: float) -> None:
-        self.reach = Reach(cutoff)
+        self.reach, self.sample = Reach(cutoff), Sample()
         self.atoms, self.frames_with = Counter[int](), Counter[int]()
         self.periodicity, self.keys = Counter[str](), Counter[str]()
         self.labels = {label: Counter[str]() for label in TARGETS}
@@ -38,14 +40,14 @@ class _Inspection:
         self.suspect_counts = Counter[str]()
         self.first_seen: dict[bytes, int] = {}
         self.compositions: dict[bytes, int] = {}
-        # For each frame. Names are kept only where a file or a set starts.
+        # For each frame. Names are kept only where a file starts, or after frames left out.
         self.sizes, self.kinds = array("q"), array("q")
         self.energies, self.forces = array("d"), array("d")
-        self.starts: list[tuple[int, str]] = []
+        self.starts: list[tuple[int, str, int]] = []
 
     def name(self, index: int) -> str:
-        start, source = self.starts[bisect_right(self.starts, index, key=lambda s: s[0]) - 1]
-        return frame_name(source, index - start)
+        start, source, first = self.starts[bisect_right(self.starts, index, key=lambda s: s[0]) - 1]
+        return frame_name(source, first + index - start)
 
     def suspect(self, kind: str, index: int, problem: str) -> None:
         self.suspect_counts[kind] += 1
@@ -54,8 +56,8 @@ class _Inspection:
 
     def add(self, entry: Entry, source: Source) -> None:
         s, index = in_angstrom(entry, source), len(self.sizes)
-        if s.index == 0:
-            self.starts.append((index, s.source))
+        if not self.starts or self.name(index) != s.name:
+            self.starts.append((index, s.source, s.index or 0))
         self.sizes.append(len(s))
         self.atoms.update(numbers := s.numbers.tolist())
         self.frames_with.update(set(numbers))
@@ -79,6 +81,7 @@ class _Inspection:
         except StructureError as error:  # such as two keys that could be the energy
             self.suspect("labels", index, error.problem)
         else:
+            self.sample.add(frame)
             energy = np.nan if frame.energy is None else frame.energy
             if frame.forces is not None:
                 force = float(np.linalg.norm(frame.forces, axis=1).max(initial=0))
@@ -144,10 +147,14 @@ def _range(counts: Counter[int]) -> dict[str, float] | None:
 
 def inspect_data(sources: Sequence[Source], cutoff: float) -> dict[str, Any]:
     inspection, files = _Inspection(cutoff), find_files(sources)
-    for file in files:
-        for entry in file.entries():
-            inspection.add(entry, file.source)
+    for file, entry in read_entries(files):
+        inspection.add(entry, file.source)
     inspection.find_outliers()
+    for found in check(inspection.sample, sources, cutoff):
+        inspection.suspect_counts["physics"] += 1
+        inspection.suspects.append(
+            {"frame": found.where, "kind": "physics", "problem": found.problem}
+        )
     return {
         "files": len(files),
         "frames": len(inspection.sizes),

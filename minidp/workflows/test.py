@@ -1,14 +1,80 @@
 """`minidp.test`."""
 
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
-from minidp.config import Reading
+import numpy as np
+
+from minidp.config import DataConfig, Reading, Source, validate
+from minidp.core.errors import InputError
 from minidp.core.files import PathLike, require_new
-from minidp.data import Data, Dataset, read_frames, require_label
+from minidp.data import Data, Dataset, Frame, Frames, read_frames, require_label
+from minidp.data.checks import Sample, check, label_settings, source_of
+from minidp.data.checks.finding import Settings, flag
+from minidp.data.checks.pairs import misfit
+from minidp.data.checks.readings import factor
 from minidp.data.frames import as_sources
 from minidp.evaluation.breakdown import Breakdown
 from minidp.evaluation.metrics import Metrics, measure
-from minidp.potential import Model, as_potential
+from minidp.potential import Model, Potential, as_potential
+
+_TRIED_SOURCES, _TRIED_ATOMS = 10, 500  # to compare two ways of reading
+
+
+def _training_sources(potential: Potential) -> list[Source]:
+    with suppress(InputError):  # an imported model has none
+        data = validate(DataConfig, potential.origin.get("data"), "")
+        return [source.within(data) for source in data.train]
+    return []
+
+
+def _fits_better(potential: Potential, frames: list[Frame], now: Settings, cure: Settings) -> bool:
+    """Whether the frames hold a key that `cure` names, or its units bring them to the model's."""
+    if any(
+        cure[k] in set(f.keys_seen) - set(f.keys_used) for k in cure if "_key" in k for f in frames
+    ):
+        return True
+    frames = frames[: 1 + np.searchsorted(np.cumsum([len(f) for f in frames]), _TRIED_ATOMS)]
+    results = potential.predict_batch([frame.structure for frame in frames])
+    for label in ("energy", "forces", "stress"):
+        both = [
+            (f.labels[label], getattr(r, label))
+            for f, r in zip(frames, results, strict=True)
+            if label in f.labels
+        ]
+        if both:
+            given, predicted = (np.concatenate(x, axis=None) for x in zip(*both, strict=True))
+            if misfit(given * factor(label, now, cure), predicted) < misfit(given, predicted) / 2:
+                return True
+    return False
+
+
+def _doubts(potential: Potential, frames: Frames, sources: Sequence[Source]) -> Iterator[str]:
+    """What the checks find; and the settings of the model's training, where they seem missing."""
+    sample = Sample()
+    for frame in frames:
+        sample.add(frame)
+    energies = dict(zip(potential.elements, potential.element_energies.tolist(), strict=True))
+    findings = check(sample, sources, potential.cutoff, (energies, "the model's element energies"))
+    yield from map(str, findings)
+    if not (trained := [s for s in _training_sources(potential) if label_settings(s)]):
+        return
+    chosen = [(source_of(frame, sources), frame) for _, frame in sample.chosen()]
+    for source in sources[:_TRIED_SOURCES]:
+        own, now = [frame for s, frame in chosen if s is source], label_settings(source)
+        same = [s for s in trained if os.path.abspath(s.path) == os.path.abspath(source.path)]
+        for theirs in {repr(s): s for s in map(label_settings, same or trained)}.values():
+            cure = {key: value for key, value in theirs.items() if key not in now}
+            found = any(key.startswith(finding.label) for key in cure for finding in findings)
+            if cure and (same or found or (own and _fits_better(potential, own, now, cure))):
+                flags = " ".join(f"--read {flag(*item)}" for item in cure.items())
+                yield (
+                    f"{source.path}: the model's training data was read with other settings, "
+                    f"which this likely needs too. Add {flags}."
+                )
 
 
 def test(
@@ -30,6 +96,8 @@ def test(
     frames = read_frames(sources, Reading())
     if not any(frame.keys_used for frame in frames):
         require_label(frames, "energy", "Name the labels, as in --read energy_key=NAME.")
+    for doubt in _doubts(potential, frames, sources):
+        warnings.warn(doubt, stacklevel=2)
     dataset = Dataset(frames, potential.reach, cache=False)
     if not report:
         return measure(potential, dataset).metrics()

@@ -1,21 +1,27 @@
 """Which frames a run learns from, and which it validates on."""
 
+import warnings
+
 import numpy as np
 
 from minidp.config import Config, TrainingConfig
 from minidp.core import log
 from minidp.data import Frames, read_frames, require_label, split
+from minidp.data.checks import Sample, check
 
 
-def _usable(settings: TrainingConfig, frames: Frames, training: bool) -> Frames:
+def _usable(settings: TrainingConfig, frames: Frames, sample: Sample, training: bool) -> Frames:
     wanted = settings.loss_weights().keys()
-    keep = (frame.weight > 0 and not wanted.isdisjoint(frame.labels) for frame in frames)
+    keep = (f.weight > 0 and not wanted.isdisjoint(f.labels) for f in sample.watch(frames))
     usable = frames.select(np.fromiter(keep, bool))
     for label in wanted:
         required = training and settings.given_weight(label) is not None
-        if required or not usable:
-            cure = f"Name it with data.{label}_key, or set training.{label}_weight: 0."
+        cure = f"Name it with data.{label}_key, or set training.{label}_weight: 0."
+        if not usable or (required and settings.loss != "squared"):
             require_label(usable or frames, label, cure)
+        elif required and not usable.has(label):  # DeePMD-kit's loss does without, as there
+            problem = f"no frame has a {label} label, so the loss leaves that term out."
+            warnings.warn(f"{frames[0].structure.source}: {problem} {cure}", stacklevel=2)
     if not usable:
         raise frames[0].structure.error("its weight is 0, as is every frame's. Raise some.")
     if left := len(frames) - len(usable):
@@ -23,13 +29,37 @@ def _usable(settings: TrainingConfig, frames: Frames, training: bool) -> Frames:
     return usable
 
 
+def _small_enough(frames: Frames, most: int | None) -> Frames:
+    if not most or frames.sizes.max() <= most:
+        return frames
+    if not (small := frames.select(frames.sizes <= most)):
+        raise frames[0].structure.error(
+            f"it has over {most} atoms, as has every frame. Raise training.max_frame_atoms, which "
+            "is the N of DeePMD-kit's filter:N."
+        )
+    problem = f"{len(frames) - len(small)} frames have over {most} atoms, and are left out."
+    warnings.warn(f"training.max_frame_atoms: {problem}", stacklevel=2)
+    return small
+
+
+def _warn_of_wrong_labels(config: Config, sample: Sample) -> None:
+    data, given = config.data, config.data.element_energies
+    sources = [source.within(data) for source in (*data.train, *(data.valid or ()))]
+    energies = (given, "data.element_energies") if isinstance(given, dict) else None
+    for found in check(sample, sources, config.model.cutoff, energies):
+        if found.label in ("length", *config.training.loss_weights()):
+            warnings.warn(str(found), stacklevel=2)
+
+
 def training_frames(config: Config) -> tuple[Frames, Frames, Frames]:
     """All that `data.train` holds, the frames to train on, and those to validate on."""
-    everything = read_frames(config.data.train, config.data)
-    train = _usable(config.training, everything, training=True)
+    everything, sample = read_frames(config.data.train, config.data), Sample()
+    train = _small_enough(everything, config.training.max_frame_atoms)
+    train = _usable(config.training, train, sample, training=True)
     if config.data.valid:
         valid = read_frames(config.data.valid, config.data)
-        valid = _usable(config.training, valid, training=False)
+        valid = _usable(config.training, valid, sample, training=False)
     else:
         train, valid = split(train, config.data.valid_fraction, config.training.seed)
+    _warn_of_wrong_labels(config, sample)
     return everything, train, valid

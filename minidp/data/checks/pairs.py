@@ -1,0 +1,154 @@
+"""Pairs of frames of the same atoms, and how well their labels agree when read in some way."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from ase.build.rotate import rotation_matrix_from_points
+from ase.geometry import complete_cell
+from ase.stress import full_3x3_to_voigt_6_stress as voigt
+
+from minidp.data.checks.bonds import Bonded, Bonds, spring_changes
+from minidp.data.frame import Frame
+
+_CANDIDATES = 60  # earlier frames, among which each finds its partner
+_SIMILAR = 0.3  # Å, the RMS distance up to which the energy is about quadratic
+_STRAIN_LENGTH = 3.0  # Å; a strain moves neighbours by about this times itself
+_LEAST_ENERGY, _LEAST_FORCE = 1e-6, 1e-4  # smaller differences are rounding
+_STRONG = 0.5  # eV/Å, RMS
+_TAUT = 1, 10  # tension × volume, in eV/atom, of a solid that is about to break
+_ROUGH = 8  # springs cannot tell units apart that differ by a smaller factor
+_SPRINGY = 0.5  # the cosine between the springs' forces and the labels, from which they count
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Changes from one frame to another. What the labels or the geometry cannot tell is NaN."""
+
+    frame: Frame  # the later one
+    energy: float
+    force_work: float  # −∫F·dx, by the trapezoid rule
+    stress_work: np.ndarray  # (6, 6) V∫σ dε, for each component of the stress and of the strain
+    cosine: float  # between the forces' change and the springs'
+    stress: np.ndarray  # (6,) of stress × volume
+    spring_stress: np.ndarray  # the same for springs as stiff as the forces say
+
+
+def _turned(frame: Frame, bonds: Bonds, like: np.ndarray) -> Bonded:
+    """A molecule, centred and turned to face as `like` does."""
+    positions = frame.structure.positions - frame.structure.positions.mean(0)
+    turn = rotation_matrix_from_points(positions.T, (like - like.mean(0)).T).T
+    labels = {k: v @ turn if k == "forces" else v for k, v in frame.labels.items()}
+    structure = replace(frame.structure, positions=positions @ turn)
+    frame = replace(frame, structure=structure, labels=labels)
+    return frame, replace(bonds, vectors=bonds.vectors @ turn)
+
+
+def _pair(a: Bonded, b: Bonded, cells: np.ndarray, steps: np.ndarray, similar: bool) -> Pair:
+    """`steps` are the atoms' moves in fractional coordinates."""
+    frames, unknown = (a[0], b[0]), np.full(6, np.nan)
+    energies = [frame.labels.get("energy", np.nan) for frame in frames]
+    forces = np.array([frame.labels.get("forces", np.nan * steps) for frame in frames])
+    stresses = np.array([f.labels.get("stress", unknown) * f.structure.volume for f in frames])
+    energy = float(energies[1] - energies[0])
+    strains = voigt(np.linalg.solve(cells, (cells[1] - cells[0])[None])) * [1, 1, 1, 2, 2, 2]
+
+    spring_forces, spring_stress = spring_changes(b[1], a[1])
+    change = forces[1] - forces[0]
+    sizes = np.linalg.norm(change), np.linalg.norm(spring_forces)
+    cosine = (
+        np.vdot(change, spring_forces) / np.prod(sizes) if min(sizes) > _LEAST_FORCE else np.nan
+    )
+    taut = _TAUT[0] < stresses[1, :3].mean() / len(steps) < _TAUT[1]
+    springy = abs(cosine) > _SPRINGY and not taut
+    return Pair(
+        b[0],
+        energy if similar and abs(energy) > _LEAST_ENERGY else np.nan,
+        -np.vdot(forces, steps @ cells) / 2 if np.abs(steps).max() > 1e-7 else 0.0,
+        stresses.T @ strains / 2 if strains.any() else np.zeros((6, 6)),
+        float(cosine),
+        stresses[1] - stresses[0],
+        voigt(spring_stress) * sizes[0] / sizes[1] if springy else unknown,
+    )
+
+
+def _alone(frame: Frame, bonds: Bonds) -> Iterator[Pair]:
+    """A frame with no partner is compared with rest, if its forces show it to be far from that."""
+    if (
+        frame.forces is not None
+        and (size := np.linalg.norm(frame.forces)) > _STRONG * len(frame) ** 0.5
+    ):
+        springs, unknown = spring_changes(bonds)[0], np.full(6, np.nan)
+        if (spring_size := np.linalg.norm(springs)) > _LEAST_FORCE:
+            cosine = np.vdot(frame.forces, springs) / size / spring_size
+            yield Pair(frame, np.nan, 0, np.zeros((6, 6)), float(cosine), unknown, unknown)
+
+
+def _nearest_pairs(alike: Sequence[Bonded]) -> Iterator[Pair]:
+    if len(alike) == 1:
+        yield from _alone(*alike[0])
+        return
+    first = alike[0][0].structure
+    if not first.pbc.any():
+        alike = [_turned(frame, bonds, first.positions) for frame, bonds in alike]
+    structures = [frame.structure for frame, _ in alike]
+    cells = np.array([complete_cell(s.cell * s.pbc[:, None]) for s in structures])
+    inverses = np.linalg.inv(cells)
+    fractions = np.array([s.positions for s in structures]) @ inverses
+    for b in range(1, len(alike)):
+        earlier = slice(max(0, b - _CANDIDATES), b)
+        steps = fractions[b] - fractions[earlier]
+        steps -= np.round(steps) * first.pbc
+        moves, strains = steps @ cells[b], inverses[b] @ cells[earlier] - np.eye(3)
+        squares = moves.var(1).sum(1) + np.square(_STRAIN_LENGTH * strains).mean(1).sum(1)
+        best = squares.argmin()
+        a, similar = earlier.start + best, squares[best] < _SIMILAR**2
+        yield _pair(alike[a], alike[b], cells[[a, b]], steps[best], similar)
+
+
+def find_pairs(frames: Sequence[Bonded]) -> list[Pair]:
+    """Each frame with the nearest earlier one of the same atoms in the same order."""
+    kinds: dict[tuple[bytes, ...], list[Bonded]] = {}
+    for frame, bonds in frames:
+        s = frame.structure
+        key = tuple(x.tobytes() for x in (s.numbers, s.pbc, *s.inputs.values()))
+        kinds.setdefault(key, []).append((frame, bonds))
+    return [pair for alike in kinds.values() for pair in _nearest_pairs(alike)]
+
+
+def misfit(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Of vectors along the last axis: 0 if they agree, 1 if they are opposite or one is tiny."""
+    gap, *sizes = (np.sqrt(np.einsum("...i,...i", x, x)) for x in (a - b, a, b))
+    return gap / (sum(sizes) + 1e-300)
+
+
+def _directions(vectors: np.ndarray) -> np.ndarray:
+    sizes = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return vectors / np.where(sizes > _LEAST_ENERGY, sizes, np.nan)
+
+
+def misfits(pairs: Sequence[Pair], factors: np.ndarray, orders: np.ndarray) -> np.ndarray:
+    """(tests, readings, pairs). The tests are the energy's change, then the springs' forces, their
+    stress, and the direction of their shear stress.
+
+    A reading is a row of factors on the energy, the forces and the stress, and an order of the six.
+    """
+
+    def each(name: str) -> np.ndarray:
+        return np.array([getattr(pair, name) for pair in pairs])
+
+    on_energy, on_forces, on_stress = factors.T[:, :, None]
+    work = on_forces * each("force_work")
+    work += on_stress * each("stress_work")[:, orders, np.arange(6)].sum(2).T
+    ratio = on_stress / np.abs(on_forces)
+    ratio = np.where(np.abs(np.log(np.abs(ratio))) < np.log(_ROUGH), np.sign(ratio), ratio)
+    stress = ratio[..., None] * each("stress")[:, orders].swapaxes(0, 1)
+    springs = each("spring_stress")
+    return np.array(
+        [
+            misfit((on_energy * each("energy"))[..., None], work[..., None]),
+            np.sqrt(np.maximum(1 - np.sign(on_forces) * each("cosine"), 0) / 2),  # of unit vectors
+            misfit(stress, springs),
+            misfit(_directions(stress[..., 3:]), _directions(springs[:, 3:])),
+        ]
+    )
