@@ -80,7 +80,7 @@ def parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     _running(select)
 
     convert = command("import", commands.import_model)
-    convert.add_argument("checkpoint", metavar="DEEPMD_CHECKPOINT")
+    convert.add_argument("checkpoint", metavar="DEEPMD_CHECKPOINT", help="a .pt, or a frozen .pth")
     convert.add_argument("--head", metavar="NAME", help="of a multi-task model")
     _output(convert, "MODEL")
 

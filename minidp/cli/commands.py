@@ -73,7 +73,7 @@ def select(options: Namespace) -> None:
 
 
 def import_model(options: Namespace) -> None:
-    """Convert a DeePMD-kit DPA3 checkpoint to a model file."""
+    """Convert a DeePMD-kit DPA3 checkpoint or frozen model to a model file."""
     require_new(options.output, options.overwrite)
     potential = minidp.import_deepmd(options.checkpoint, head=options.head)
     potential.save(options.output)

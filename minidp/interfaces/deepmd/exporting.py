@@ -2,6 +2,7 @@
 
 import io
 import math
+import warnings
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from minidp.core.files import PathLike, require_new, write_atomically
 from minidp.graph.neighbors import MAX_NEIGHBORS
 from minidp.interfaces.deepmd.model import FIXED, angle_widths
 from minidp.interfaces.deepmd.weights import FLOWS, their_name
+from minidp.models.conditions import states_in_fparam
 from minidp.models.dpa3.config import DPA3Architecture
 from minidp.models.dpa3.geometry import SIGMA
 from minidp.models.dpa3.layer import Layer
@@ -95,6 +97,13 @@ def _params(model: DPA3Architecture, flow: dict[str, Any]) -> dict[str, Any]:
     if model.charge_spin:  # only then, since older releases do not know these keys
         default = model.default_charge_spin and list(map(float, model.default_charge_spin))
         descriptor |= {"add_chg_spin_ebd": True, "default_chg_spin": default}
+    if states_in_fparam(model):  # as 3.1.3 wrote it
+        message = (
+            "DeePMD-kit 3.2 needs this model's charge and spin in both fparam and charge_spin."
+        )
+        warnings.warn(message, stacklevel=3)
+        default = descriptor.pop("default_chg_spin")
+        fitting["default_fparam"] = default if model.frame_parameters == 2 else None
     return {"type_map": list(model.elements), "descriptor": descriptor, "fitting_net": fitting}
 
 

@@ -1,5 +1,6 @@
-"""Read DeePMD-kit's DPA3 checkpoints."""
+"""Read DeePMD-kit's DPA3 checkpoints and frozen models."""
 
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -10,9 +11,11 @@ from torch import Tensor
 from minidp.config import validate
 from minidp.core.errors import InputError
 from minidp.core.files import PathLike
-from minidp.interfaces.deepmd.model import read_model
+from minidp.interfaces.deepmd.frozen import read_frozen
+from minidp.interfaces.deepmd.model import read_model, refuse_dpa4
 from minidp.interfaces.deepmd.options import Reader
 from minidp.interfaces.deepmd.weights import FLOWS, their_name
+from minidp.models.conditions import STATES_IN_FPARAM
 from minidp.models.dpa3.config import DPA3Architecture
 from minidp.models.dpa3.geometry import SIGMA
 from minidp.models.network import build_network
@@ -21,7 +24,7 @@ from minidp.potential.migrations import elements_with_energies
 
 # Tensors that we need not read: copies, statistics, and updates that cannot reach the energy.
 _SPARE = re.compile(
-    r"out_std|.*\.(_networks\..*|mean|stddev|type_mask)|.*\.layers\.\d+\."
+    r"out_std|.*\.(_networks\..*|mean|stddev|type_mask|default_fparam_tensor)|.*\.layers\.\d+\."
     r"((edge_self|edge_angle|angle_self)_linear\d?\.(matrix|bias)|(e_residual\.[01]|a_residual\.0))"
 )
 
@@ -30,8 +33,8 @@ def _choose_head(params: Mapping[str, Any], head: str | None, path: PathLike) ->
     heads = params.get("model_dict", {"Default": params})
     names = {a: name for name, p in heads.items() for a in p.get("model_branch_alias") or []}
     names |= {name: name for name in heads}
-    if head is None and len(heads) == 1:
-        head = next(iter(heads))
+    if head is None:
+        head = next(iter(heads)) if len(heads) == 1 else names.get("Default")
     if not (
         found := names.get(head) or {k.lower(): v for k, v in names.items()}.get(str(head).lower())
     ):
@@ -40,12 +43,25 @@ def _choose_head(params: Mapping[str, Any], head: str | None, path: PathLike) ->
     return found, heads[found]
 
 
+def _states_in_fparam(params: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """DeePMD-kit 3.1.3 embeds the first two frame parameters as the charge and the spin. Later
+    releases have an input for them, and always store its default, if only as null."""
+    older = settings["charge_spin"] and "default_chg_spin" not in params["descriptor"]
+    if not older or settings["frame_parameters"] < 2:
+        return {}
+    default = settings["default_frame_parameters"]
+    # With no default fparam, libminidp asks for it instead of using another charge's.
+    defaults = {"default_charge_spin": default and default[:2], "default_frame_parameters": None}
+    return defaults | {"known_spins": STATES_IN_FPARAM}
+
+
 def _convert(state: Mapping[str, Any], head: str | None, path: PathLike) -> Potential:
+    refuse_dpa4(state["_extra_state"]["model_params"], str(path))
     head, params = _choose_head(state["_extra_state"]["model_params"], head, path)
     reader, prefix = Reader(str(path)), f"model.{head}.atomic_model."
     settings, _ = read_model(reader, params)
     reader.finish()
-    model = validate(DPA3Architecture, settings, str(path))
+    model = validate(DPA3Architecture, settings | _states_in_fparam(params, settings), str(path))
     theirs: dict[str, Tensor] = {
         k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)
     }
@@ -69,12 +85,12 @@ def _convert(state: Mapping[str, Any], head: str | None, path: PathLike) -> Pote
 
 
 def import_deepmd(path: PathLike, *, head: str | None = None) -> Potential:
-    """The potential in a DPA3 checkpoint of DeePMD-kit's PyTorch back end, or in one head of it."""
-    cure = "Give a model.ckpt.pt that `dp --pt train` wrote, not a frozen model."
+    """The DPA3 in a checkpoint or a frozen model of DeePMD-kit's PyTorch back end, or one head."""
+    cure = "Give a .pt that `dp --pt train` wrote, or a .pth from `dp --pt freeze`."
+    if not os.path.exists(path):
+        raise InputError(f"{path}: no such file. Check the path.")
     try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except FileNotFoundError as error:
-        raise InputError(f"{path}: no such file. Check the path.") from error
+        checkpoint = read_frozen(path) or torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # the unpickler fails in many ways on a damaged file
         raise InputError(f"{path}: not a checkpoint that can be read safely. {cure}") from error
     try:

@@ -52,6 +52,20 @@ def _activation(section: Mapping[str, Any]) -> str:
     return section["activation_function"].lower().replace("custom_silu", "silut")
 
 
+def refuse_dpa4(section: Any, source: str) -> None:
+    """Before anything else is read, since its other keys would be refused one by one."""
+    if not isinstance(section, Mapping):
+        return
+    if str(kind := section.get("type")).lower().startswith(("dpa4", "sezm")):
+        raise InputError(
+            f"{source}: minidp lacks DPA4 (type = {kind}). Its own equivariant model is "
+            "model.family: equivariant, which trains on the same data. See docs/equivariant.md."
+        )
+    for key, part in section.items():
+        if not str(key).startswith("_"):
+            refuse_dpa4(part, source)
+
+
 def read_model(
     reader: Reader, given: Any, sel: Callable[[Any, float], Any] = lambda value, radius: value
 ) -> tuple[dict[str, Any], list[str]]:

@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 from minidp.config import Architecture, Config, validate_architecture
 from minidp.core.errors import InputError
 from minidp.data import Frames
+from minidp.models.conditions import states_in_fparam
 from minidp.potential import Potential, assemble, load
 from minidp.training.setup.statistics import Statistics
 
@@ -45,6 +46,7 @@ def grown_parent(
     parent = load(path, dtype=given.get("precision"), ops={"kernels": "torch"}, device="cpu")
     _check_same(given, parent.architecture, path)
     lifted = parent.architecture.model_copy(update={"known_charges": None, "known_spins": None})
+    lifted = parent.architecture if states_in_fparam(parent.architecture) else lifted
     statistics, settings = Statistics.gather(frames, lifted), parent.architecture.plain()
     found = statistics.elements, statistics.charges, statistics.spins
     for key, seen in zip(_GROWING, found, strict=True):

@@ -1,5 +1,8 @@
 """Imported checkpoints against DeePMD-kit's own predictions."""
 
+import json
+import zipfile
+
 import pytest
 import torch
 from ase.io import read
@@ -9,7 +12,19 @@ from numpy.testing import assert_allclose
 import minidp
 from minidp import import_deepmd
 from minidp.cli import main
-from tests.helpers import DEEPMD_STYLE, ROOT, SHARED, needs_shared, random_potential
+from tests.helpers import (
+    CONDITIONED,
+    DEEPMD_STYLE,
+    ROOT,
+    SHARED,
+    assert_same,
+    crystal,
+    labelled,
+    methanol,
+    needs_shared,
+    random_potential,
+    small_run,
+)
 
 CASES = SHARED / "deepmd"
 
@@ -116,3 +131,83 @@ def test_export_names_what_deepmd_lacks(tmp_path):
     with pytest.raises(minidp.InputError, match=features):
         minidp.export_deepmd(random_potential(), tmp_path / "m.pt")
     assert not list(tmp_path.iterdir())
+
+
+def exported(path, **changes):
+    """A potential, and the state of its checkpoint."""
+    potential = random_potential(**DEEPMD_STYLE | changes)
+    minidp.export_deepmd(potential, path)
+    return potential, torch.load(path, weights_only=True)["model"]
+
+
+class Part(torch.nn.Module):
+    pass
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_frozen_model(tmp_path):
+    """test_live.py has one that DeePMD-kit froze."""
+    potential, state = exported(tmp_path / "m.pt")
+    root = Part()
+    root.model_def_script = json.dumps(state.pop("_extra_state")["model_params"])
+    for name, tensor in state.items():
+        part, (*parents, last) = root, name.split(".")[2:]
+        for parent in parents:
+            if not hasattr(part, parent):
+                part.add_module(parent, Part())
+            part = getattr(part, parent)
+        part.register_buffer(last, tensor.T.contiguous().T if tensor.dim() == 2 else tensor)
+    torch.jit.script(root).save(tmp_path / "m.pth")
+    assert_same(import_deepmd(tmp_path / "m.pth").predict(crystal()), potential.predict(crystal()))
+
+    with zipfile.ZipFile(tmp_path / "bad.pth", "w") as archive:
+        archive.writestr("m/constants.pkl", b"")
+        archive.writestr("m/data.pkl", f"cbuiltins\nopen\n(V{tmp_path / 'ran'}\nVw\ntR.")
+    (tmp_path / "cut.pth").write_bytes((tmp_path / "m.pth").read_bytes()[:-500])
+    for name in ("bad.pth", "cut.pth"):
+        with pytest.raises(minidp.InputError, match=f"{name}: not a checkpoint"):
+            import_deepmd(tmp_path / name)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_head_aliased_default(tmp_path):
+    _, state = exported(tmp_path / "m.pt")
+    params = state.pop("_extra_state")["model_params"]
+    state = {name.replace("Default", head): t for name, t in state.items() for head in "ab"}
+    heads = {"a": params, "b": params | {"model_branch_alias": ["Default"]}}
+    torch.save(state | {"_extra_state": {"model_params": {"model_dict": heads}}}, tmp_path / "m.pt")
+    assert import_deepmd(tmp_path / "m.pt").origin["head"] == "b"
+    assert import_deepmd(tmp_path / "m.pt", head="a").origin["head"] == "a"
+
+
+def test_charge_and_spin_as_the_frame_parameters_of_3_1_3(tmp_path):
+    both, state = exported(tmp_path / "m.pt", **CONDITIONED | {"default_frame_parameters": [0, 1]})
+    del state["_extra_state"]["model_params"]["descriptor"]["default_chg_spin"]
+    state["model.Default.atomic_model.fitting_net.default_fparam_tensor"] = torch.tensor([0, 1])
+    torch.save(state, tmp_path / "old.pt")
+    import_deepmd(tmp_path / "old.pt").save(tmp_path / "old")
+
+    def ion(**info):
+        atoms = methanol()
+        atoms.info = info
+        return atoms
+
+    old, expected = (
+        minidp.load(tmp_path / "old"),
+        both.predict(ion(charge=-1, spin=2, fparam=[-1, 2])),
+    )
+    assert_same(old.predict(ion(charge=-1, spin=2)), expected)
+    assert_same(old.predict(ion(fparam=[-1, 2])), expected)
+    assert_same(old.predict(ion()), both.predict(ion()))
+    with pytest.raises(minidp.InputError, match="are the same thing"):
+        old.predict(ion(charge=1, fparam=[0, 1]))
+    # A later release keeps the two apart.
+    later = import_deepmd(tmp_path / "m.pt").predict(ion(charge=-1, spin=2))
+    assert abs(later.energy - expected.energy) > 1e-3
+
+    config = small_run(tmp_path, [labelled(ion(charge=q, spin=2)) for q in (1, -1)], steps=0)
+    config["training"] |= {"init_from": tmp_path / "old", "refit": False}
+    assert_same(minidp.train(config | {"model": {}}).predict(ion(charge=-1, spin=2)), expected)
+    with pytest.warns(UserWarning, match="both fparam and charge_spin"):
+        minidp.export_deepmd(old, tmp_path / "again.pt")
+    assert_same(import_deepmd(tmp_path / "again.pt").predict(ion(charge=-1, spin=2)), expected)

@@ -1,5 +1,6 @@
 """Reading DeePMD-kit's training inputs. test_live.py checks that they train the same."""
 
+import copy
 import json
 
 import pytest
@@ -8,6 +9,7 @@ import yaml
 import minidp
 from minidp import InputError
 from minidp.cli import main
+from minidp.interfaces.deepmd.input import translate_input
 from tests.data.test_data import write_system
 from tests.helpers import ROOT, SHARED, alloy, labelled, needs_native, needs_shared
 
@@ -66,6 +68,9 @@ def test_it_runs_unchanged(tmp_path, settings, capsys, name):
         ("model/descriptor/repflow", {"use_dynamic_sel": "false"}, "use_dynamic_sel is in quotes"),
         ("model/fitting_net", {"resnet_td": False}, "fitting_net.resnet_td"),
         ("model", {"model_dict": {}}, "multi-task training"),
+        ("model", {"type": "DPA4", "descriptor": {}}, "lacks DPA4.*family: equivariant"),
+        ("model/descriptor", {"type": "sezm"}, "lacks DPA4.*family: equivariant"),
+        ("training", {"opt_type": "LKF"}, "optimizer.type = LKF"),
         ("learning_rate", {"type": "cosine"}, "learning_rate.type = cosine"),
         ("loss", {"use_huber": True, "start_pref_ae": 1}, "use_huber.*start_pref_ae"),
         ("training/training_data", {"sys_probs": [1]}, "sys_probs"),
@@ -89,3 +94,47 @@ def test_the_published_recipe(tmp_path, monkeypatch):
     overrides += ["data.train=data/water/test.extxyz"]
     ours = minidp.train(SHARED / "peers/dpa3-water.json", overrides)
     assert ours.architecture == minidp.import_deepmd(SHARED / "deepmd/water-L6.pt").architecture
+
+
+def test_a_label_that_no_frame_has_is_left_out(tmp_path, settings):
+    for virial in list((tmp_path / "system").rglob("virial.*")):
+        virial.unlink()
+    with pytest.warns(UserWarning, match="no frame has a stress label"):
+        lacking = minidp.train(settings, ["training.report=false"])
+    settings["loss"] = {}
+    without = minidp.train(settings, ["training.report=false", "output=other"])
+    assert lacking.predict(alloy(0)).energy == without.predict(alloy(0)).energy
+
+
+def test_keys_of_older_releases(settings):
+    modern = copy.deepcopy(settings) | {"optimizer": {"type": "AdamW", "weight_decay": 0.1}}
+    modern["learning_rate"]["warmup_steps"] = 2
+    settings["training"] |= {"numb_test": 9, "warmup_steps": 2, "opt_type": "AdamW"}
+    settings["training"] |= {"weight_decay": 0.1}
+    settings["training"]["training_data"]["set_prefix"] = "other"
+    ours, notes = translate_input(settings, "a")
+    assert ours == translate_input(modern, "a")[0]
+    assert "numb_test" in notes[-1] and "set_prefix" in notes[-1]
+    settings["training"] |= settings["training"].pop("training_data")  # as in version 1
+    assert translate_input(settings, "a")[0] == ours
+    settings["learning_rate"]["warmup_steps"] = 3
+    with pytest.raises(InputError, match="both have warmup_steps"):
+        translate_input(settings, "a")
+
+
+def test_adamw_has_no_decay_unless_given(settings):
+    ours, _ = translate_input(settings | {"optimizer": {"type": "AdamW"}}, "a")
+    assert ours["training"]["weight_decay"] == 0
+
+
+def test_a_filter_leaves_large_systems_out(tmp_path, settings):
+    write_system(tmp_path / "large", [labelled(alloy(1) * (3, 1, 1))])
+    settings["training"]["training_data"] = {
+        "systems": ["system", "large"],
+        "batch_size": "filter:8",
+    }
+    with pytest.warns(UserWarning, match="1 frames have over 8 atoms"):
+        origin = minidp.train(settings, ["training.report=false"]).origin
+    assert (origin["frames"], origin["training"]["batch_atoms"]) == (13, 8)
+    with pytest.raises(InputError, match="over 3 atoms, as has every frame"):
+        minidp.train(settings, ["training.max_frame_atoms=3"], overwrite=True)

@@ -85,6 +85,8 @@ def test_export(tmp_path, peer, case):
     if case == "compressed":  # the form that DeePMD-kit's LAMMPS reads
         peer("dp", tmp_path, "freeze -c m.pt -o frozen.pth")
         assert_allclose(peer("predict", tmp_path / "frozen.pth", data), expected, atol=1e-8, rtol=0)
+        frozen = minidp.import_deepmd(tmp_path / "frozen.pth")
+        assert_allclose(predicted(frozen, data), expected, atol=1e-10)
 
 
 @pytest.mark.parametrize("recipe", ["defaults", "published"])
@@ -93,13 +95,21 @@ def test_an_input_trains_as_in_deepmd(tmp_path, peer, recipe):
     write_system(tmp_path / "system", [labelled(alloy(1))])
     write(data := tmp_path / "a.xyz", alloy(2))
     settings = small_input(tmp_path / "system")
+    if recipe == "defaults":  # with no weight decay, and without the larger system
+        write_system(tmp_path / "large", [labelled(alloy(3) * (2, 1, 1))])
+        data_keys = {"batch_size": "filter:4", "set_prefix": "set"}
+        systems = [str(tmp_path / name) for name in ("system", "large")]
+        settings["training"] |= {
+            "training_data": {"systems": systems} | data_keys,
+            "opt_type": "AdamW",
+        }
     if recipe == "published":
         flow = {"use_dynamic_sel": True, "smooth_edge_update": True, "use_exp_switch": True}
         flow |= {"edge_init_use_dist": True, "a_compress_rate": 1, "a_compress_use_split": True}
         settings = small_input(tmp_path / "system", **flow)
         settings["optimizer"] = {"type": "AdamW", "weight_decay": 0.1}
         settings["training"]["gradient_max_norm"] = 5
-        settings["learning_rate"]["warmup_steps"] = 2
+        settings["training"] |= {"warmup_steps": 2, "numb_test": 1}  # as older releases had them
     (tmp_path / "input.json").write_text(json.dumps(settings))
     peer("dp", tmp_path, "train input.json --skip-neighbor-stat")
     (start := minidp.import_deepmd(tmp_path / "model.ckpt.pt")).save(tmp_path / "start")
