@@ -49,7 +49,7 @@ def test_train_then_test(config, capsys):
         ("train c.yaml model.elements=[Cu]", "does not know Ni"),
         ("train c.yaml training.device=abacus", "'abacus' is not available"),
         ("train c.yaml output=c.yaml/run", "cannot be written"),
-        ("train c.yaml data.train=c.yaml", "c.yaml, frame 0"),
+        ("train c.yaml data.train=c.yaml", "c.yaml: its format is not recognised"),
         ("test none.safetensors train.extxyz", "none.safetensors: no such file"),
         ("test c.yaml train.extxyz", "not a readable minidp model"),
         ("import c.yaml -o m.safetensors", "not a checkpoint"),

@@ -163,6 +163,7 @@ SOUND = {
     "hot": lambda: copper(rattle=0.4),
     "compressed": lambda: copper(a=2.5),
     "expanded": lambda: copper(a=4.6),
+    "taut": lambda: copper(14, a=4.5, strain=0, rattle=0.15),
     "equation of state": lambda: [labelled(bulk("Cu", a=a)) for a in np.linspace(2, 7, 20)],
     "dimers": lambda: [labelled(Atoms("N2", [(0, 0, 0), (r / 4, 0, 0)])) for r in range(2, 20)],
     "lone atoms": lambda: [labelled(Atoms(symbol)) for symbol in ("H", "Cu")],
@@ -234,3 +235,12 @@ def test_a_test_recalls_how_the_models_data_was_read(tmp_path):
     assert "--read stress_sign=-1" in warned(minidp.test, "run", "sign.xyz", stress_unit="eV/Å³")
     assert not warned(minidp.test, "run", "sound.xyz")
     assert not warned(minidp.test, "run", "other.xyz", stress_unit="kbar", stress_sign=-1)
+
+
+def test_gradients_in_frames_that_have_no_partner():
+    frames = copper(20, rattle=0.2)
+    for index, atoms in enumerate(frames):
+        atoms.symbols[[bool(index >> bit & 1) for bit in range(8)]] = "Ni"
+        labelled(atoms)
+    assert not found(frames)
+    assert "forces_sign=-1" in found(spoilt(frames, forces=-1))[0]

@@ -40,7 +40,7 @@ def factor(label: str, now: Settings, cure: Settings) -> float:
 def _cures(now: Settings, virial: bool) -> list[Settings]:
     """The first is none."""
 
-    def units(choices: list[Settings]) -> list[Settings]:
+    def units(choices: Sequence[Settings]) -> list[Settings]:
         changes = [
             c for c in choices if all(factor(k.removesuffix("_unit"), now, c) != 1 for k in c)
         ]

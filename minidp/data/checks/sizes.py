@@ -33,7 +33,7 @@ def _usual(bonds: Bonds | None) -> bool:
 def _any_distance(frame: Frame) -> bool:
     """A dimer, or one atom in a box."""
     s = frame.structure
-    return len(s) == 1 and np.count_nonzero(s.cell) <= 3 if s.pbc.any() else len(s) <= 2
+    return bool(len(s) == 1 and np.count_nonzero(s.cell) <= 3 if s.pbc.any() else len(s) <= 2)
 
 
 def length_unit(frames: Sequence[tuple[Frame, Bonds | None]], now: Settings) -> Finding | None:
