@@ -75,8 +75,8 @@ def _label(frames: Sequence[Frame], name: str, device: torch.device) -> Label:
         values, divisor = values / sizes if target.extensive else values, tensor(sizes)
     if not target.per_atom:
         atoms = tensor(np.array([len(frame) for frame in have]))
-    if any(frame.weight != 1 for frame in have):
-        weights = tensor(for_each_row(have, [frame.weight for frame in have]))
+    if any(frame.weight_of(name) != 1 for frame in have):
+        weights = tensor(for_each_row(have, [frame.weight_of(name) for frame in have]))
     return Label(target, rows, tensor(values), divisor, atoms, weights)
 
 

@@ -39,6 +39,7 @@ def fingerprint(*sets: Iterable[Frame]) -> str:
                 # A virial's conversion may differ in the last bit on another machine.
                 parts.append(label.astype(np.float32) if TARGETS[name].rank == 2 else label)
             parts += [frame.weight, *(s.inputs[key] for key in sorted(s.inputs))]
+            parts += frame.label_weights.values()
             for part in parts:
                 digest.update(np.asarray(part, "<f8").tobytes())
         digest.update(b"end")
