@@ -2,6 +2,8 @@
 
 import argparse
 import time
+from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +70,17 @@ def md_call(potential: minidp.Potential, repeat: int) -> tuple[Work, int]:
     return call, len(atoms)
 
 
+def comparisons(sizes: list[int], device: torch.device) -> Iterator[list[str]]:
+    """One at a time, so that a run that is cut short has printed what it measured."""
+    for atoms, (name, model) in product(sizes, MODELS.items()):
+        pair = [Workload(model, flags, device, atoms) for flags in (PLAINEST, TRITON)]
+        plain, fused = (each.potential.evaluate(each.batch.graph).forces for each in pair)
+        gap = f"{(plain - fused).abs().max() / plain.abs().max():.0e}"
+        for work in ("force_call", "training_step"):
+            title = f"{name}, {atoms} atoms: {work.replace('_', ' ')}"
+            yield [*compare(title, getattr(pair[0], work), getattr(pair[1], work), device), gap]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
@@ -75,21 +88,13 @@ def main() -> None:
     parser.add_argument("--repeat", type=int, default=16, help="of 24 atoms, each way, for MD")
     parser.add_argument("--steps", type=int, default=50, help="of MD")
     options = parser.parse_args()
-    device, rows = resolve_device(options.device), []
+    device = resolve_device(options.device)
     print(hardware(), *[torch.cuda.get_device_name(device)] if device.type == "cuda" else [])
-    for name, model in MODELS.items():
-        for atoms in options.atoms:
-            plain, fused = (Workload(model, flags, device, atoms) for flags in (PLAINEST, TRITON))
-            forces = [each.potential.evaluate(each.batch.graph).forces for each in (plain, fused)]
-            gap = f"{(forces[0] - forces[1]).abs().max() / forces[0].abs().max():.0e}"
-            for work in ("force_call", "training_step"):
-                title = f"{name}, {atoms} atoms: {work.replace('_', ' ')}"
-                rows.append(
-                    [*compare(title, getattr(plain, work), getattr(fused, work), device), gap]
-                )
-    print_table(["", "PyTorch (ms)", "Triton (ms)", "Speed-up", "Forces differ by"], rows)
+    header = ["", "PyTorch (ms)", "Triton (ms)", "Speed-up", "Forces differ by"]
+    print_table(header, comparisons(options.atoms, device))
 
-    call, atoms = md_call(fused.potential, options.repeat)
+    name = "Equivariant `medium`"
+    call, atoms = md_call(Workload(MODELS[name], TRITON, device, 24).potential, options.repeat)
     call(), call()
     start = time.perf_counter()
     for _ in range(options.steps):

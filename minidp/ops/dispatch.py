@@ -55,8 +55,10 @@ def _require_triton(device: torch.device) -> None:
     if not find_spec("triton"):
         raise InputError(
             "ops.kernels is triton, but Triton is not installed. "
-            "Run `pip install triton`, or set ops.kernels to auto."
+            "Run `pip install triton` (3.5 or later), or set ops.kernels to auto."
         )
+    if torch.__version__ < "2.9":  # each torch needs its own Triton
+        raise InputError("ops.kernels: triton needs torch 2.9 or later. Upgrade it, or use auto.")
     from minidp.ops.fused import INTERPRETING
 
     if device.type not in ("cuda", "meta") and not INTERPRETING:
@@ -102,6 +104,11 @@ class Ops:
         return ", ".join(f"{key}={str(value).lower()}" for key, value in used.items())
 
     def embed(self, table: Tensor, types: Tensor) -> Tensor:
+        if self.fused and not self.config.sparse_gradients:
+            # On a GPU, torch.embedding's backward pass may use atomics.
+            return (types[:, None] == torch.arange(len(table), device=self.device)).to(
+                table
+            ) @ table
         return lookup(table, types, self.config.embedding, self.config.sparse_gradients)
 
     def segments(self, offsets: Tensor, total: int) -> Segments:

@@ -49,7 +49,7 @@ def test_however_it_was_saved(tmp_path, saved):
         (BASE + "training: {steps: 2.5}", "training.steps: .*integer.*2.5"),
         (BASE + "training: {steps: true}", "training.steps: .*true or false"),
         (BASE + "training: {learning_rate: nan}", "training.learning_rate: .*finite"),
-        (BASE + "ops: {kernels: fast}", "ops.kernels: .*'auto', 'native' or 'torch'"),
+        (BASE + "ops: {kernels: fast}", "ops.kernels: .*'auto', 'native', 'torch' or 'triton'"),
         (BASE + "model: {elements: [H, Qq]}", "'Qq' is no element"),
         (BASE + "model: 3", "model: expected keys"),
         (BASE + "training:\n\tsteps: 3", "line 3.*spaces, not tabs"),

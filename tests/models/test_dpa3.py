@@ -17,7 +17,9 @@ def test_close_edges_are_those_within_the_angle_cutoff_and_the_cap():
 def test_padded_layout_embeds_each_pair_once():
     potential, seen = random_potential({"layout": "padded"}), []
     graph = graph_of(potential, [crystal(), methanol()])
-    angles = lay_out_angles(potential.ops.layout(graph), potential.architecture)
+    angles = lay_out_angles(
+        potential.ops.layout(graph, potential.ops.neighbors(graph)), potential.architecture
+    )
     width = angles.close_width
     values = torch.rand(graph.atom_count, width, 1)
     result = angles.symmetric(lambda a, b: seen.append(a.shape[1]) or a * b, values)

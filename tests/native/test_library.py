@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -35,4 +36,5 @@ def test_a_stale_build_is_refused(tmp_path, monkeypatch):
 
 
 def test_a_forked_worker_after_a_call_on_two_threads(kernels):
-    subprocess.run([sys.executable, "-c", FORKED, kernels], cwd=ROOT, check=True)
+    no_gpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}  # CUDA does not survive a fork
+    subprocess.run([sys.executable, "-c", FORKED, kernels], cwd=ROOT, env=no_gpu, check=True)

@@ -92,7 +92,10 @@ def test_a_real_gpu_agrees_that_nothing_waits(tmp_path, family, kernels):
 @needs_cuda
 @needs_triton
 def test_a_run_with_triton_repeats_exactly(tmp_path, family):
-    config = small_run(tmp_path, family=family, device="cuda") | {"ops": {"kernels": "triton"}}
+    frames = [labelled(alloy(seed) * 6) for seed in range(5)]  # torch's ways change with the size
+    config = small_run(tmp_path, frames, family, device="cuda", batch_size=4) | {
+        "ops": {"kernels": "triton"}
+    }
     first, second = (minidp.train(config, overwrite=True).tensors() for _ in range(2))
     torch.testing.assert_close(first, second, atol=0, rtol=0)
 

@@ -22,7 +22,7 @@ def parent(tmp_path, family):
     random_potential(family=family, elements=["H", "O", "Ni", "Cu"]).save(
         tmp_path / "parent.safetensors"
     )
-    return minidp.load(tmp_path / "parent.safetensors")
+    return minidp.load(tmp_path / "parent.safetensors", device="cpu")
 
 
 def tuning(folder, parent, frames=None, **training):

@@ -88,7 +88,7 @@ def test_two_ranks_end_at_the_single_processs_model_with_every_flag(tmp_path, fa
     assert result.stderr.count("Done.") == len(runs) + 1 and not (tmp_path / "rank1").exists()
 
     def predicted(name, rank):
-        return minidp.load(tmp_path / f"{name}.{rank}.model").predict(alloy(1))
+        return minidp.load(tmp_path / f"{name}.{rank}.model", device="cpu").predict(alloy(1))
 
     for name in runs:
         assert_same(predicted(name, 0), expected, 1e-8)
