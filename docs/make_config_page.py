@@ -14,6 +14,7 @@ from minidp.config import (
     Source,
     TrainingConfig,
 )
+from minidp.config.learning import LearnConfig, LearnSettings
 from minidp.config.model import FAMILIES, family_of
 from minidp.config.section import Section
 from minidp.core.targets import TARGETS
@@ -82,3 +83,4 @@ show(
     TrainingConfig,
     [*TrainingConfig.__annotations__, *(f"{t}_weight" for t in TARGETS)],
 )
+show("## `minidp learn`", LearnConfig, [*LearnConfig.__annotations__, *LearnSettings.model_fields])

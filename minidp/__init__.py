@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from minidp.interfaces.deepmd.importing import import_deepmd
     from minidp.interfaces.lammps import Lammps
     from minidp.potential import Potential, Prediction, load
+    from minidp.workflows.check import check
     from minidp.workflows.inspect import inspect
+    from minidp.workflows.learn import learn
     from minidp.workflows.predict import predict
     from minidp.workflows.select import select
     from minidp.workflows.test import test
@@ -26,9 +28,11 @@ __all__ = [
     "Lammps",
     "Potential",
     "Prediction",
+    "check",
     "export_deepmd",
     "import_deepmd",
     "inspect",
+    "learn",
     "load",
     "predict",
     "select",
@@ -43,9 +47,11 @@ _HOMES = {
     "Lammps": "interfaces.lammps",
     "Potential": "potential",
     "Prediction": "potential",
+    "check": "workflows.check",
     "export_deepmd": "interfaces.deepmd.exporting",
     "import_deepmd": "interfaces.deepmd.importing",
     "inspect": "workflows.inspect",
+    "learn": "workflows.learn",
     "load": "potential",
     "predict": "workflows.predict",
     "select": "workflows.select",

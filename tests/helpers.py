@@ -19,6 +19,7 @@ from minidp.models.network import build_network
 from minidp.native import instruction_sets
 from minidp.ops.dispatch import resolve_device
 from minidp.potential import Potential
+from minidp.potential.novelty import fit_novelty
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
@@ -81,6 +82,7 @@ FAMILIES = {
         {},
     ),
 }
+CROWDED = 0.02  # `collision` has crowded atoms, and `crystal` and `methanol` have none
 # The contract suite runs on each of these, with each kind of kernel.
 STYLES = {"dpa3": {}, "deepmd": DEEPMD_STYLE, "equivariant": {"family": "equivariant"}}
 
@@ -100,10 +102,21 @@ def random_potential(ops=None, seed=0, family="dpa3", device=None, **changes):
                 weight += 0.1 * torch.randn(weight.shape, generator=generator)
     if network.repulsion:
         network.repulsion.contact_distances.fill_(0.75)
+        network.repulsion.crowding[:] = torch.tensor([0.7, CROWDED])
     energies = -10 * torch.arange(1.0, len(network.model.elements) + 1)
     ops = OpsConfig(**ops or {})
     device = device or (DEVICE if ops.kernels == "triton" else "cpu")
     return Potential(network, energies, ops, resolve_device(device))
+
+
+def with_novelty(potential, structures):
+    """As if it had been trained on these."""
+    features = np.concatenate(
+        [r.descriptors for r in potential.predict(structures, descriptors=True)]
+    )
+    types = graph_of(potential, structures).types.numpy()
+    potential.novelty_maps = fit_novelty(features, types, len(potential.elements))
+    return potential
 
 
 def crystal(seed=0):

@@ -136,12 +136,13 @@ EXPORT int minidp_predict(Call* call, const Terms* terms, Index frames, const In
 
 // The rest serves training.
 
-EXPORT Index minidp_count_contacts(Index atoms, const Index* types, const Index* offsets,
-                                   const Index* neighbors, const double* vectors, Index kinds,
-                                   const double* limits) {
+EXPORT Index minidp_count_repelled(Index atoms, const Index* types, const Index* offsets,
+                                   const Index* neighbors, const double* vectors,
+                                   const Repulsion* model) {
     Index count = 0;
-    for_contacts(atoms, types, {offsets, neighbors, vectors}, true, kinds, limits,
-                 [&](auto...) { ++count; });
+    const auto add = [&](auto...) { ++count; };
+    for_crowds(atoms, types, {offsets, neighbors, vectors}, *model, add);
+    for_contacts(atoms, types, {offsets, neighbors, vectors}, true, *model, add);
     return count;
 }
 

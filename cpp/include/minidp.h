@@ -50,6 +50,9 @@ typedef struct {
     double* energies; /* (atoms), or NULL */
     double* virials;  /* (atoms + ghosts, 9), or NULL. Each pair's is split evenly. */
     int failed_atom;  /* after a failure: the atom that it concerns, or -1 */
+    /* (atoms), or NULL. Each is raised to the atom's novelty: above 1 is outside the training data.
+     */
+    double* novelties;
 } minidp_results;
 
 /* This thread's last failure. */

@@ -124,6 +124,8 @@ class PairMinidp : public Pair {
         results.energies = eflag_atom ? eatom : nullptr;
         results.virials = vflag_atom ? virials.data() : nullptr;
         results.forces = all ? atom->f[0] : nullptr;
+        novelties.assign(wants_novelty ? atom->nlocal + 1 : 0, 0);  // as for the deviations
+        results.novelties = wants_novelty ? novelties.data() : nullptr;
         members.size() == 1 ? run(members[0], results) : run_committee(results);
         if (eflag_global) eng_vdwl += results.energy;
         if (vflag_global) add_symmetric(virial, results.virial);
@@ -137,11 +139,18 @@ class PairMinidp : public Pair {
                            exchanged);
     }
 
-    // For fix pair.
+    // These two serve fix pair. It sets the flag on the steps where it wants the novelty.
+    void* extract(const char* name, int& dimensions) override {
+        dimensions = 0;
+        return name == std::string("novelty_flag") ? &wants_novelty : nullptr;
+    }
     void* extract_peratom(const char* name, int& columns) override {
         columns = 0;
+        if (name == std::string("novelty") && !novelties.empty()) return novelties.data();
         if (name != std::string("deviation") || members.size() < 2)
-            refuse("its only per-atom field is deviation, which needs several models.");
+            refuse(
+                "its per-atom fields are `novelty 1`, and `deviation 0`, which needs several "
+                "models.");
         return deviations.data();
     }
 
@@ -173,7 +182,8 @@ class PairMinidp : public Pair {
     double energy_unit = 1;  // 1 eV in LAMMPS's units
     bool warned = false;
     std::vector<int> types;
-    std::vector<double> virials, deviations;
+    std::vector<double> virials, deviations, novelties;
+    int wants_novelty = 0;
     double* rows = nullptr;  // being exchanged
     std::size_t width = 0, exchanged = 0;
 

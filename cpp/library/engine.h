@@ -19,9 +19,13 @@ class Engine {
         expect(s.atoms >= 0 && s.ghosts >= 0 && Index(s.atoms) + s.ghosts < 1 << 29 &&
                    s.threads >= 1 && s.threads <= 4096,
                "a count of atoms or threads is out of range. Correct it.");
+        expect(
+            !results.novelties || !model.novelty.values.empty(),
+            "the model has no statistics for novelty. Add them with `minidp train` on its "
+            "training data, and training.init_from=MODEL training.steps=0 training.refit=false.");
         for (Index i = 0; i < s.atoms + s.ghosts; ++i) {
             const double* x = s.positions + 3 * i;
-            if (s.types[i] < -1 || s.types[i] >= model.terms.kinds)
+            if (s.types[i] < -1 || s.types[i] >= model.kinds)
                 throw AtomError(i, "its type is out of range. Use minidp_type.");
             if (!std::isfinite(x[0] + x[1] + x[2]))
                 throw AtomError(
@@ -33,8 +37,9 @@ class Engine {
         for (Index first = 0; first < std::max(s.atoms, 1); first += step) {
             const Index atoms = std::min(step, s.atoms - first);
             edges.find(model, s, first, atoms);
-            run_network(s, first, atoms);
+            run_network(s, first, atoms, results.novelties);
             add_results(s, first, atoms, results);
+            if (results.novelties) raise_novelties(s.types + first, results.novelties + first);
         }
     }
 
@@ -42,14 +47,14 @@ class Engine {
     static constexpr Index run_atoms = 256, spare_bytes = 128 << 20;
     Edges edges;
     std::vector<Index> types, stand_ins;
-    std::vector<char> nodes, conditions;
-    std::vector<double> energies, gradient;
+    std::vector<char> nodes, conditions, descriptors;
+    std::vector<double> energies, gradient, repulsions, scratch;
     std::unique_ptr<char[]> workspace;  // not a vector, which would touch every page
 
     // Sets `types`, and returns the far ends of the edges as rows of it.
     Index* number_atoms(const minidp_system& s, Index first, Index atoms) {
         const bool whole = model.layers > 1;
-        Edges::fit(types, whole ? atoms + s.ghosts : atoms + model.terms.kinds);
+        Edges::fit(types, whole ? atoms + s.ghosts : atoms + model.kinds);
         for (Index i = 0; i < Index(types.size()); ++i)
             types[i] = whole || i < atoms ? std::max(s.types[first + i], 0) : i - atoms;
         if (whole) return edges.neighbors.data();
@@ -60,11 +65,11 @@ class Engine {
         return stand_ins.data();
     }
 
-    void run_network(const minidp_system& s, Index first, Index atoms) {
+    void run_network(const minidp_system& s, Index first, Index atoms, bool novelty) {
         Call& call = model.call;
         Index* const neighbors = number_atoms(s, first, atoms);
         const Index all = types.size(), count = edges.neighbors.size();
-        const Index row = model.features.size() / model.terms.kinds, extra = model.condition.size();
+        const Index row = model.features.size() / model.kinds, extra = model.condition.size();
         Edges::fit(nodes, all * row), Edges::fit(conditions, atoms * extra);
         Edges::fit(energies, atoms), Edges::fit(gradient, 3 * count);
         for (Index i = 0; i < all; ++i)
@@ -78,10 +83,13 @@ class Engine {
         call.nodes = {nodes.data(), all, call.fitting.node_dim};
         call.conditions = {conditions.data(), atoms, call.fitting.condition_dim};
         call.energies = {energies.data(), atoms, 1}, call.gradient = {gradient.data(), count, 3};
+        Edges::fit(descriptors, novelty * atoms * row), repulsions.assign(novelty * atoms, 0);
+        call.descriptors = novelty ? Array{descriptors.data(), atoms, call.nodes.columns} : Array{};
+        double* const repelled = novelty ? repulsions.data() : nullptr;
         call.exchange = s.exchange, call.context = s.context;
         call.threads = s.threads, call.spare_bytes = spare_bytes;
         int status;
-        while ((status = whole_pass(call, model.terms, model.body.sorted_edges)) ==
+        while ((status = whole_pass(call, model.terms, model.body.sorted_edges, repelled)) ==
                workspace_too_small) {
             const Index size = call.workspace_needed + call.workspace_needed / 16;
             call.workspace = {}, call.weights_packed = false;
@@ -90,6 +98,16 @@ class Engine {
         }
         if (status != done) throw std::runtime_error(call.error);
         call.weights_packed = true;
+    }
+
+    void raise_novelties(const int* own_types, double* novelties) {
+        const Index row = model.features.size() / model.kinds;
+        for (std::size_t i = 0; i < repulsions.size(); ++i) {
+            if (own_types[i] < 0) continue;
+            double score = model.novelty_of(own_types[i], &descriptors[i * row], scratch);
+            if (repulsions[i] > 0) score = std::max(score, 1.0) + repulsions[i];
+            novelties[i] = std::max(novelties[i], score);
+        }
     }
 
     void add_results(const minidp_system& s, Index first, Index atoms,

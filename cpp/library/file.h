@@ -14,7 +14,7 @@
 namespace {
 
 using Json = nlohmann::json;
-constexpr int format_version = 2;
+constexpr int format_version = 3;
 
 // Its message holds the cure. Any other exception from a file means that it is damaged.
 struct Refusal : std::runtime_error {

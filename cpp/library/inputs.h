@@ -68,6 +68,11 @@ inline std::vector<double> conditions_of(ModelFile& file, Index head_dim,
         !std::all_of(values.begin(), values.end(), [](double x) { return std::isfinite(x); }))
         throw Refusal("the model reads " + std::to_string(count) +
                       " finite numbers of fparam. Give that many.");
+    // The mark of a model from DeePMD-kit 3.1.3, which reads them in both places.
+    if (count >= 2 && file.get<bool>("charge_spin") &&
+        file.settings.at("known_spins").size() == 100 &&
+        !(inputs.charge && inputs.spin && *inputs.charge == values[0] && *inputs.spin == values[1]))
+        throw Refusal("the model's first two fparam are its charge and spin. Give both, alike.");
     if (!count && !head_dim) return {};
     const Tensor mean = file.take("fitting.parameter_mean", 1, count),
                  scale = file.take("fitting.parameter_scale", 1, count);

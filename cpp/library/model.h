@@ -2,6 +2,8 @@
 #pragma once
 #include <dlfcn.h>
 
+#include <numeric>
+
 #include "core/processor.h"
 #include "dpa3/load.h"
 #include "equivariant/load.h"
@@ -52,7 +54,9 @@ class Model {
     double cutoff;
     Index layers;
     Body body;
+    Index kinds;
     Terms terms{};
+    Tensor novelty;                   // minidp/potential/novelty.py's maps, if the file has them
     Call call{};                      // with all that is the same for every system
     std::string features, condition;  // in the kernels' precision: each element's row, and one row
 
@@ -65,9 +69,12 @@ class Model {
         if (family == families.end())
             throw Refusal("its family is unknown to this release. Upgrade minidp.");
         expect(!elements.empty(), "it has no elements");
-        body = family->second(file);
+        kinds = elements.size(), body = family->second(file);
         features = in_precision(first_features(file, elements.size(), inputs).values);
-        read_fitting(file, inputs), read_terms(file), file.finish();
+        read_fitting(file, inputs), read_terms(file);
+        const Index width = call.fitting.node_dim;
+        if (file.has("novelty")) novelty = file.take("novelty", kinds * (width + 1), width);
+        file.finish();
         terms.force_pass = open_force_pass(family->first, file.get<std::string>("precision"));
 
         for (const Tensor& weight : body.weights) stored.push_back(in_precision(weight.values));
@@ -79,11 +86,24 @@ class Model {
     }
     Model(const Model&) = delete;
 
+    // `row` holds an atom's last features, in the kernels' precision.
+    double novelty_of(Index type, const char* row, std::vector<double>& scratch) const {
+        const Index width = novelty.columns;
+        const double* map = &novelty.values[type * (width + 1) * width];
+        scratch.assign(map + width * width, map + (width + 1) * width);
+        for (Index a = 0; a < width; ++a) {
+            const double x = single ? reinterpret_cast<const float*>(row)[a]
+                                    : reinterpret_cast<const double*>(row)[a];
+            for (Index b = 0; b < width; ++b) scratch[b] += x * map[a * width + b];
+        }
+        return std::sqrt(std::inner_product(scratch.begin(), scratch.end(), scratch.begin(), 0.0));
+    }
+
   private:
     const bool single;
     std::vector<std::string> stored;
     std::vector<Array> arrays;
-    std::vector<double> element_energies, charges, contact_distances;
+    std::vector<double> element_energies, charges, contact_distances, crowding;
 
     std::string in_precision(const std::vector<double>& values) const {
         const auto bytes = [](const auto& x) {
@@ -116,10 +136,12 @@ class Model {
     }
 
     void read_terms(ModelFile& file) {
-        const Index kinds = elements.size();
         element_energies = file.take("element_energies", 1, kinds).values;
-        if (file.get<bool>("repulsion"))
+        if (file.get<bool>("repulsion")) {
             contact_distances = file.take("repulsion.contact_distances", kinds, kinds).values;
+            crowding = file.version < 3 ? std::vector<double>(2 * kinds)
+                                        : file.take("repulsion.crowding", kinds, 2).values;
+        }
         // Format 1 lists no trained elements. The others' energies stayed at 0.
         const auto& listed = file.trained_elements;
         const bool all_zero =
@@ -130,9 +152,9 @@ class Model {
                                   ? element_energies[i] || all_zero
                                   : std::count(listed.begin(), listed.end(), elements[i]));
         }
-        terms = {nullptr,        file.positive("energy_scale"),
-                 kinds,          element_energies.data(),
-                 charges.data(), contact_distances.empty() ? nullptr : contact_distances.data()};
+        const double* contacts = contact_distances.empty() ? nullptr : contact_distances.data();
+        terms = {nullptr, file.positive("energy_scale"), element_energies.data(),
+                 Repulsion{kinds, cutoff, charges.data(), contacts, crowding.data()}};
     }
 };
 

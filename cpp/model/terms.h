@@ -8,9 +8,8 @@
 struct Terms {  // minidp/native/binding.py mirrors it field by field
     int (*force_pass)(Call*);
     double energy_scale;
-    Index kinds;
-    const double *element_energies, *charges;
-    const double* contact_distances;  // (kinds, kinds), or null
+    const double* element_energies;
+    Repulsion repulsion;
 };
 
 namespace {
@@ -22,34 +21,43 @@ inline EdgeList edges_in(const Call& call) {
 }
 
 // Leaves each atom's whole energy in `energies`, and the gradient over `energy_scale` in
-// `gradient`. It changes the shortest vectors for the network, and then puts them back.
-inline int whole_pass(Call& call, const Terms& terms, bool sorted) {
+// `gradient`. It changes the repelled atoms' vectors for the network, and then puts them back.
+// Each atom's repulsion is added to `repulsions`, if that is given.
+inline int whole_pass(Call& call, const Terms& terms, bool sorted, double* repulsions = nullptr) {
     const auto doubles = [](const Array& array) { return static_cast<double*>(array.data); };
     double *vectors = doubles(call.vectors), *energies = doubles(call.energies);
     const Index atoms = call.energies.rows, *types = static_cast<const Index*>(call.types.data);
     const EdgeList edges = edges_in(call);
 
+    const Repulsion& model = terms.repulsion;
+    std::vector<Crowd> crowds;
     std::vector<Contact> contacts;
-    const auto add_contact = [&](Index i, Index e, double limit) {
-        contacts.emplace_back(i, e, vectors + 3 * e, limit, terms.charges[types[i]],
-                              terms.charges[types[edges.neighbors[e]]]);
-    };
-    if (terms.contact_distances)
-        for_contacts(atoms, types, edges, sorted, terms.kinds, terms.contact_distances,
-                     add_contact);
-    for (const Contact& c : contacts) {
-        for (int x = 0; x < 3; ++x) vectors[3 * c.edge + x] *= c.stretch;
+    if (model.contact_distances) {
+        for_crowds(atoms, types, edges, model, [&](Index i, double excess) {
+            const Crowd& c = crowds.emplace_back(i, excess, types, edges, model);
+            for (std::size_t k = 0; k < c.d.size(); ++k) vectors[3 * c.first + k] *= c.stretch;
+        });
+        for_contacts(atoms, types, edges, sorted, model, [&](Index i, Index e, double limit) {
+            const Contact& c =
+                contacts.emplace_back(i, e, vectors + 3 * e, limit, model.charges[types[i]],
+                                      model.charges[types[edges.neighbors[e]]]);
+            for (int x = 0; x < 3; ++x) vectors[3 * e + x] *= c.stretch;
+        });
     }
     const int status = terms.force_pass(&call);
     for (const Contact& c : contacts) std::copy_n(c.d, 3, vectors + 3 * c.edge);
+    for (const Crowd& c : crowds) std::copy(c.d.begin(), c.d.end(), vectors + 3 * c.first);
     if (status != done) return status;
 
     for (Index i = 0; i < atoms; ++i)
         energies[i] = terms.energy_scale * energies[i] + terms.element_energies[types[i]];
-    for (const Contact& c : contacts) {
-        energies[c.owner] += c.energy;
-        c.correct(doubles(call.gradient) + 3 * c.edge, terms.energy_scale);
-    }
+    const auto add = [&](const auto& term, Index edge) {
+        energies[term.owner] += term.energy;
+        if (repulsions) repulsions[term.owner] += term.energy;
+        term.correct(doubles(call.gradient) + 3 * edge, terms.energy_scale);
+    };
+    for (const Contact& c : contacts) add(c, c.edge);
+    for (const Crowd& c : crowds) add(c, c.first);
     return done;
 }
 

@@ -43,6 +43,19 @@ def parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     train.add_argument("--resume", action="store_true", help="continue the run in `output`")
     train.add_argument("--overwrite", action="store_true", help="replace the run in `output`")
 
+    learn = command("learn", commands.learn)
+    learn.add_argument("config", metavar="CONFIG", help="a YAML file with structures and a teacher")
+    learn.add_argument("overrides", nargs="*", metavar="key.path=value", help="changes to it")
+    learn.add_argument("--resume", action="store_true", help="continue the run in `output`")
+
+    check = command("check", commands.check)
+    check.add_argument("model", metavar="MODEL")
+    check.add_argument("--json", action="store_true", help="print one JSON object")
+    words = "the page of plots (default: check.html, which replaces an earlier check's)"
+    check.add_argument("--report", metavar="PAGE", help=words)
+    check.add_argument("--overwrite", action="store_true", help="replace PAGE if it exists")
+    _running(check)
+
     test = command("test", commands.test)
     test.add_argument("model", metavar="MODEL")
     _data(test)
@@ -62,6 +75,7 @@ def parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     _data(predict)
     _output(predict, "OUT.extxyz")
     predict.add_argument("--descriptors", action="store_true", help="add each atom's features")
+    predict.add_argument("--novelty", action="store_true", help="add each atom's novelty")
     predict.add_argument("--prefix", default="minidp_", help="of the new keys (default: minidp_)")
     _running(predict)
 
@@ -72,11 +86,15 @@ def parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
 
     select = command("select", commands.select)
     _data(select)
-    select.add_argument("--models", nargs="+", required=True, metavar="MODEL", help="two or more")
+    select.add_argument(
+        "--models", nargs="+", required=True, metavar="MODEL", help="one, or a committee"
+    )
     _output(select, "OUT.extxyz")
     select.add_argument("--low", type=float, default=0.05, help="the window's start (0.05 eV/Å)")
     select.add_argument("--high", type=float, default=0.5, help="its end (0.5 eV/Å)")
-    select.add_argument("--most", type=int, metavar="N", help="keep a seeded sample of N frames")
+    words = "the window of a single model (1 10)"
+    select.add_argument("--novelty", nargs=2, type=float, metavar=("LOW", "HIGH"), help=words)
+    select.add_argument("--most", type=int, metavar="N", help="keep N frames that are unlike")
     _running(select)
 
     convert = command("import", commands.import_model)

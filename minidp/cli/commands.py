@@ -1,6 +1,7 @@
 """The subcommands. They import late, so that `--help` and config errors do not wait for torch."""
 
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 import minidp
@@ -28,6 +29,22 @@ def train(options: Namespace) -> None:
     minidp.train(options.config, options.overrides, **flags)
 
 
+def learn(options: Namespace) -> None:
+    """Gather labels from a teacher, and train a potential on them."""
+    from minidp.workflows.learn import learn_from_config
+
+    learn_from_config(options.config, options.overrides, options.resume)
+
+
+def check(options: Namespace) -> None:
+    """Try a model beyond its data: holes, crystals and hot MD."""
+    page = Path(options.report or "check.html")
+    ours = not options.report and page.is_file() and b'content="minidp"' in page.read_bytes()
+    potential = _load(options.model, options)
+    found = minidp.check(potential, report=page, overwrite=options.overwrite or ours)
+    print(printing.as_json(found) if options.json else printing.verdict(found, page))
+
+
 def test(options: Namespace) -> None:
     """Print a model's errors on labelled data."""
     settings = _reading(options) | {"report": options.report, "overwrite": options.overwrite}
@@ -37,7 +54,9 @@ def test(options: Namespace) -> None:
 
 def predict(options: Namespace) -> None:
     """Write frames with a model's predictions beside their labels."""
-    settings = {key: vars(options)[key] for key in ("descriptors", "prefix", "overwrite")}
+    settings = {
+        key: vars(options)[key] for key in ("descriptors", "novelty", "prefix", "overwrite")
+    }
     settings |= _reading(options)
     count = minidp.predict(_load(options.model, options), options.data, options.output, **settings)
     print(f"Wrote {count} frames to {options.output}")
@@ -60,14 +79,18 @@ def inspect(options: Namespace) -> None:
 
 
 def select(options: Namespace) -> None:
-    """Pick the frames on which several models disagree."""
-    settings = {key: vars(options)[key] for key in ("low", "high", "most", "overwrite")}
+    """Pick the frames that are novel to a model, or on which several disagree."""
+    settings = {key: vars(options)[key] for key in ("low", "high", "novelty", "most", "overwrite")}
     settings |= _reading(options)
     models = [_load(path, options) for path in options.models]
     counts = minidp.select(models, options.data, options.output, **settings)
+    from minidp.workflows.select import window
+
+    name, low, high = window(len(models), options.low, options.high, options.novelty)
+    name, unit = ("Novelty", "") if name == "novelty" else ("Force deviation", " eV/Å")
     print(
-        f"Force deviation below {options.low:g} eV/Å: {counts['below']} frames; up to "
-        f"{options.high:g}: {counts['within']}; above: {counts['above']}.\n"
+        f"{name} below {low:g}{unit}: {counts['below']} frames; up to {high:g}: "
+        f"{counts['within']}; above: {counts['above']}.\n"
         f"Wrote {counts['written']} frames to {options.output}"
     )
 

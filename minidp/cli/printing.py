@@ -26,6 +26,15 @@ def errors(metrics: Mapping[str, float | None]) -> str:
     return "\n".join(lines)
 
 
+def verdict(found: Mapping[str, Any], page: object) -> str:
+    """What `minidp.check` found."""
+    lines = [f"PROBLEM: {problem}" for problem in found["problems"]]
+    if not any(curve["hole"] for curve in found["dimers"] + found["compression"]):
+        lines.append("The energy rises wherever the dimers and the structures were squeezed.")
+    lines = [textwrap.fill(line, 100, subsequent_indent="  ") for line in lines + found["notes"]]
+    return "\n".join([*lines, "", textwrap.fill(found["verdict"], 100), f"The plots are in {page}"])
+
+
 def _counted(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{key} ({count})" for key, count in counts.items()) or "none"
 
@@ -40,7 +49,8 @@ def _model(found: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "untrained", f"{' '.join(untrained)}: never seen with a neighbour"
     yield "weights", f"{found['weights']:,}"
     yield "config", _settings({k: v for k, v in found["config"].items() if k != "elements"})
-    yield "origin", _settings({k: v for k, v in found["origin"].items() if k != "curve"}) or "none"
+    long = "curve", "examples"
+    yield "origin", _settings({k: v for k, v in found["origin"].items() if k not in long}) or "none"
 
 
 def _data(found: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

@@ -1,36 +1,52 @@
 """Which frames go where: the validation split, and the batches of each epoch."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from minidp.config import TrainingConfig
+from minidp.data.frame import Frame
 from minidp.data.frames import Frames
 from minidp.graph import group_by_atoms
 
 BATCH_ATOMS = 64
 MOST_SPLIT_OFF = 5000
+LEAST_GROUP, GROUP_TRIES = 3, 20  # frames
 
 
-def split(frames: Frames, fraction: float, seed: int) -> tuple[Frames, Frames]:
+def _kinds(frame: Frame) -> set[object]:
+    inputs = frame.structure.inputs
+    states = {(k, x) for k in ("charge", "spin") for x in inputs.get(k, ()) if x % 1 == 0}
+    return {*frame.structure.numbers.tolist(), *states}
+
+
+def split(
+    frames: Frames, fraction: float, seed: int, every_group: bool = True
+) -> tuple[Frames, Frames]:
     """Training and validation frames. Training keeps every element, every charge and spin,
-    and isolated atoms."""
+    and isolated atoms. With `every_group`, each group that can spare a frame is in both."""
     order = np.random.default_rng(seed).permutation(len(frames))
     count = min(max(1, round(fraction * len(frames))), MOST_SPLIT_OFF) if fraction else 0
     known: set[object] = set()
     held = np.zeros(len(frames), bool)
-    for index in order:
-        if not count:
-            break
-        structure = frames[index].structure
-        kinds = set(structure.numbers.tolist())
-        kinds |= {
-            (k, x) for k in ("charge", "spin") for x in structure.inputs.get(k, ()) if x % 1 == 0
-        }
-        if kinds <= known and len(structure) > 1:
+    groups: dict[str, list[int]] = defaultdict(list)
+    for index in order if count else ():
+        frame, spare = frames[index], False
+        if (kinds := _kinds(frame)) <= known:
+            spare = len(frame) > 1
+        known |= kinds
+        if spare and count:
             held[index], count = True, count - 1
-        else:
-            known |= kinds
+        if not every_group and not count:
+            break
+        # The first few of each group, with those that must stay in training as −1.
+        if every_group and (held[index] or len(groups[frame.group]) < GROUP_TRIES):
+            groups[frame.group].append(index if spare else -1)
+    for group in groups.values():
+        spares = [index for index in group if index >= 0]
+        if spares and len(group) >= LEAST_GROUP and not held[spares].any():
+            held[spares[0]] = True
     return frames.select(~held), frames.select(held)
 
 

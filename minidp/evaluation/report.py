@@ -14,7 +14,11 @@ from matplotlib.ticker import LogFormatter
 from minidp.core.files import PathLike, write_atomically
 from minidp.core.targets import TARGETS
 from minidp.evaluation.breakdown import Breakdown
+from minidp.evaluation.curves import energy_curves
 from minidp.evaluation.metrics import Errors
+from minidp.potential import Potential
+
+CURVE_SECONDS = 2
 
 
 def _panels(count: int) -> tuple[Figure, Any]:
@@ -93,8 +97,40 @@ def _table(rows: Mapping[str, Errors]) -> dict[str, Any]:
     return {"labels": [f"{name} ({TARGETS[name].shown[0]})" for name in names], "rows": cells}
 
 
-def write_report(path: PathLike, model: str, data: str, breakdown: Breakdown, curve: Any) -> None:
+def _physics(found: Mapping[str, Any]) -> dict[str, Any]:
+    runs = [{"name": run["name"], **run["md"]} for run in found.get("simulations", ()) if run["md"]]
+    plots = [
+        (found["dimers"], "sizes", "dimers", "distance (Å)", "eV/atom"),
+        (found["compression"], "sizes", "compression", "scale of lengths", "eV/atom"),
+        (runs, "times", "MD at constant energy", "ps", "meV/atom"),
+    ]
+    plots = [plot for plot in plots if plot[0]]
+    figure, panels = _panels(len(plots))
+    for panel, (lines, key, title, x, y) in zip(panels, plots, strict=True):
+        for line in lines:
+            panel.plot(line[key], line["energies"], linewidth=1, label=line["name"][:20])
+        panel.set(title=title, xlabel=x, ylabel=y, yscale="symlog" if key == "sizes" else "linear")
+        panel.legend(frameon=False, fontsize=7)
+    return _image(figure)
+
+
+def _write(path: PathLike, model: str, potential: Potential, found: Any, **parts: Any) -> None:
     template = files("minidp.evaluation").joinpath("report.html").read_text("utf-8")
+    page = jinja2.Template(template, autoescape=True, trim_blocks=True).render(
+        model=model,
+        architecture=potential.architecture,
+        found=found,
+        physics=_physics(found),
+        **parts,
+    )
+    write_atomically(path, page.encode(errors="replace"))
+
+
+def write_check(path: PathLike, potential: Potential, found: Mapping[str, Any]) -> None:
+    _write(path, potential.source, potential, found)
+
+
+def write_report(path: PathLike, model: str, data: str, breakdown: Breakdown, curve: Any) -> None:
     worst = {
         f"{name} RMSE ({TARGETS[name].shown[0]})": [
             (*rest, _shown(error, name)) for error, *rest in rows
@@ -102,10 +138,12 @@ def write_report(path: PathLike, model: str, data: str, breakdown: Breakdown, cu
         for name, rows in breakdown.worst.items()
         if rows
     }
-    page = jinja2.Template(template, autoescape=True, trim_blocks=True).render(
-        model=model,
+    _write(
+        path,
+        model,
+        breakdown.potential,
+        energy_curves(breakdown.potential, CURVE_SECONDS),
         data=data,
-        architecture=breakdown.potential.architecture,
         overall=_table({"all": breakdown.overall}),
         groups=_table(breakdown.groups),
         elements=_table(dict(sorted(breakdown.elements.items()))),
@@ -113,4 +151,3 @@ def write_report(path: PathLike, model: str, data: str, breakdown: Breakdown, cu
         curves=_curves(curve),
         parity=_parity(breakdown),
     )
-    write_atomically(path, page.encode(errors="replace"))

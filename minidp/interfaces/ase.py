@@ -14,23 +14,24 @@ from minidp.potential import Model, as_potential
 from minidp.potential.ensemble import Ensemble, force_deviations, mean
 
 _DEVIATIONS = ["force_deviation", "force_deviations", "energy_deviation"]
+_NOVELTIES = ["novelty", "novelties"]
 
 
 class _Results(dict[str, Any]):
-    """ASE's results. An ensemble's deviations can be looked up too, but are not listed, because
+    """ASE's results. Deviations and novelties can be looked up too, but are not listed, because
     ASE refuses to copy or to check a name that it does not know."""
 
-    def __init__(self, deviations: Mapping[str, Any]) -> None:
-        self.deviations = deviations
+    def __init__(self, unlisted: Mapping[str, Any]) -> None:
+        self.unlisted = unlisted
 
     def __missing__(self, name: str) -> Any:
-        return self.deviations[name]
+        return self.unlisted[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self.deviations or super().__contains__(name)
+        return name in self.unlisted or super().__contains__(name)
 
     def get(self, name: str, default: Any = None) -> Any:
-        return super().get(name, self.deviations.get(name, default))
+        return super().get(name, self.unlisted.get(name, default))
 
 
 def _inputs(atoms: Atoms) -> dict[str, bytes]:
@@ -44,6 +45,9 @@ class Calculator(calculator.Calculator):
     `force_deviation` (the largest of each atom's `force_deviations`, in eV/Å) and
     `energy_deviation` (eV/atom). `dtype`, `ops` and `device` are as in `minidp.load`; for a
     potential, they default to its own.
+
+    The property `novelty` is the largest of each atom's `novelties`; above 1 is outside the
+    training data. Once it has been asked for, each evaluation includes it.
     """
 
     implemented_properties = ["energy", "free_energy", "energies", "forces", "stress", "stresses"]  # noqa: RUF012
@@ -65,9 +69,16 @@ class Calculator(calculator.Calculator):
         if self._ensemble:
             self.implemented_properties = self.implemented_properties + _DEVIATIONS
         self._inputs: dict[str, bytes] = {}
+        self._novelty = False
 
     def _get_name(self) -> str:
         return "minidp"
+
+    def get_property(self, name: str, atoms: Any = None, allow_calculation: bool = True) -> Any:
+        # Not listed from the start, since ASE asks for all that is listed when it writes a frame.
+        if name in _NOVELTIES and name not in self.implemented_properties:
+            self.implemented_properties = self.implemented_properties + _NOVELTIES
+        return super().get_property(name, atoms, allow_calculation)
 
     def check_state(self, atoms: Atoms, tol: float = 0.0) -> list[str]:
         """What has changed. Exact, and several times faster than ASE's comparison."""
@@ -94,15 +105,23 @@ class Calculator(calculator.Calculator):
         self._inputs = _inputs(self.atoms)
         structure = Structure.from_atoms(self.atoms, "the calculator's atoms")
         atom_stress = "stresses" in (properties or ())
+        novelty = self._novelty or any(name in _NOVELTIES for name in properties or ())
+        unlisted: dict[str, Any] = {}
         if self._ensemble:
-            each = self._ensemble.predict(structure, atom_stress)
+            each = self._ensemble.predict(structure, atom_stress, novelty=novelty)
             result, deviations = mean(each), force_deviations(each)
             spread = float(np.std([member.energy for member in each])) / len(structure)
             values = float(deviations.max()), deviations, spread
-            self.results = _Results(dict(zip(_DEVIATIONS, values, strict=True)))
+            unlisted = dict(zip(_DEVIATIONS, values, strict=True))
         else:
-            neighbors = [self._search.find(structure)]
-            (result,) = self.potential.predict_batch([structure], atom_stress, neighbors=neighbors)
+            found = [self._search.find(structure)]
+            (result,) = self.potential.predict_batch(
+                [structure], atom_stress, False, found, novelty
+            )
+        if result.novelties is not None:
+            unlisted |= {"novelty": float(result.novelties.max()), "novelties": result.novelties}
+        self.results, self._novelty = _Results(unlisted) if unlisted else {}, novelty
         # ASE raises PropertyNotImplementedError for what is left out, such as a molecule's stress.
-        self.results |= {key: value for key, value in vars(result).items() if value is not None}
+        listed = {key: value for key, value in vars(result).items() if key not in unlisted}
+        self.results |= {key: value for key, value in listed.items() if value is not None}
         self.results["free_energy"] = result.energy

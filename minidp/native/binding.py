@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from ctypes import POINTER, c_char, c_double, c_int64, c_void_p
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -49,14 +50,29 @@ class Call(ctypes.Structure):
     )
 
 
+class RepulsionTables(ctypes.Structure):
+    """In `cpp/model/repulsion.h`."""
+
+    _fields_ = (
+        ("kinds", c_int64),
+        ("cutoff", c_double),
+        *fields(POINTER(c_double), "charges contact_distances crowding"),
+    )
+
+    @classmethod
+    def of(cls, cutoff: float, *tables: np.ndarray) -> "RepulsionTables":
+        copies = [(c_double * x.size).from_buffer(x.astype(np.float64, "C").data) for x in tables]
+        return cls(len(tables[0]), cutoff, *copies)  # which keeps them alive
+
+
 class Terms(ctypes.Structure):
     """In `cpp/model/terms.h`."""
 
     _fields_ = (
         ("force_pass", c_void_p),
         ("energy_scale", c_double),
-        ("kinds", c_int64),
-        *fields(c_void_p, "element_energies charges contact_distances"),
+        ("element_energies", c_void_p),
+        ("repulsion", RepulsionTables),
     )
 
 

@@ -1,5 +1,6 @@
 """`cpp/graph/edges.cpp`: edges from a list with a skin, and forces from their gradient."""
 
+import ctypes
 import functools
 import math
 from typing import Any
@@ -12,6 +13,7 @@ from minidp.core.errors import GeometryError
 from minidp.core.structure import Reach, Structure
 from minidp.graph import Graph, Neighbors, find_neighbors
 from minidp.graph.neighbors import MAX_NEIGHBORS, MIN_SPACING, found_pairs
+from minidp.native.binding import RepulsionTables
 from minidp.native.library import call, instruction_sets
 
 SKIN = 1.0  # Å
@@ -112,10 +114,10 @@ def _edges(graph: Graph) -> list[Tensor]:
     return [x.contiguous() for x in (graph.edge_offsets, graph.neighbors, graph.vectors)]
 
 
-def any_contact(graph: Graph, limits: np.ndarray) -> bool:
-    """Whether an edge is shorter than its two types' entry."""
-    limits, types = np.ascontiguousarray(limits, np.float64), graph.types.contiguous()
-    return _call("count_contacts", graph.atom_count, types, *_edges(graph), len(limits), limits) > 0
+def any_repulsion(graph: Graph, tables: RepulsionTables) -> bool:
+    """Whether an atom is crowded, or an edge is a close contact."""
+    atoms = graph.atom_count, graph.types.contiguous()
+    return _call("count_repelled", *atoms, *_edges(graph), ctypes.byref(tables)) > 0
 
 
 class _Sums(torch.autograd.Function):

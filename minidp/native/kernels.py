@@ -35,16 +35,11 @@ class Terms(NamedTuple):
 
     energy_scale: float
     element_energies: Tensor
-    charges: Tensor | None = None  # these two are the repulsion's
-    contact_distances: Tensor | None = None
+    repulsion: binding.RepulsionTables
 
 
 def _doubles(*shape: int) -> Tensor:
     return torch.empty(shape, dtype=torch.float64, device="cpu")
-
-
-def _address(tensor: Tensor | None) -> int | None:
-    return None if tensor is None else tensor.data_ptr()
 
 
 class _Weights:
@@ -107,10 +102,9 @@ class NativeKernels:
         atoms, frames = graph.atom_count, graph.frame_count
         energy, forces, strain = _doubles(frames), _doubles(atoms, 3), _doubles(frames, 3, 3)
         atom_strain = _doubles(atoms, 3, 3) if atom_stress else None
-        tables = [x if x is None else x.double().contiguous() for x in terms[1:]]
         force_pass = ctypes.cast(self._library.minidp_force_pass, ctypes.c_void_p)
-        kinds = terms.element_energies.shape[0]
-        whole = binding.Terms(force_pass, terms.energy_scale, kinds, *map(_address, tables))
+        table = terms.element_energies.contiguous()
+        whole = binding.Terms(force_pass, terms.energy_scale, table.data_ptr(), terms.repulsion)
         parts = graph.atom_offsets.contiguous(), energy, forces, strain, atom_strain
         wanted = {} if descriptors is None else {"descriptors": array(descriptors, self._dtype)}
         energies, gradient = _doubles(atoms), _doubles(graph.edge_count, 3)

@@ -26,19 +26,29 @@ class Ensemble:
         alike = all((member.reach, member.device) == (self.reach, device) for member in members)
         self._search = search_for(self.reach, device) if alike else NeighborSearch(self.reach)
 
-    def predict(self, structure: Structure, atom_stress: bool = False) -> list[Prediction]:
+    def predict(
+        self, structure: Structure, atom_stress: bool = False, **wanted: bool
+    ) -> list[Prediction]:
         """Each member's, from one neighbour search."""
         found = self._search.find(structure)
         lists = [found if m.reach == self.reach else found.within(m.reach) for m in self.members]
         return [
-            member.predict_batch([structure], atom_stress, neighbors=[own])[0]
+            member.predict_batch([structure], atom_stress, neighbors=[own], **wanted)[0]
             for member, own in zip(self.members, lists, strict=True)
         ]
+
+    def repels(self, structure: Structure) -> bool:
+        """Whether any member's repulsion acts, so that the structure is outside its data."""
+        own = ((m.network.repulsion, m) for m in self.members)
+        return any(term and term.contacts(member.graph([structure])) for term, member in own)
 
 
 def mean(results: Sequence[Prediction]) -> Prediction:
     names = [f.name for f in fields(Prediction) if getattr(results[0], f.name) is not None]
+    names = [name for name in names if name != "descriptors"]  # each model's are its own
     means = {name: np.mean([getattr(r, name) for r in results], axis=0) for name in names}
+    if "novelties" in means:  # one member's doubt is enough
+        means["novelties"] = np.max([np.asarray(r.novelties) for r in results], axis=0)
     return replace(results[0], energy=float(means.pop("energy")), **means)
 
 

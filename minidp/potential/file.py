@@ -84,7 +84,12 @@ def load(
         path = Path(path, "model.safetensors")
     stored = read_file(path, "model")
     model, trained = unpack(stored, path, "model")
+    maps, width = stored.tensors.pop("novelty", None), model.node_dim
     potential = assemble(model, stored.tensors, trained, path, dtype=dtype, ops=ops, device=device)
+    if maps is not None:
+        if maps.shape != (len(model.elements), width + 1, width) or not maps.isfinite().all():
+            raise damaged(path, "model", "the tensor 'novelty' is misshapen or not finite")
+        potential.novelty_maps = maps.float().numpy()
     if isinstance(origin := stored.header.get("origin"), dict):
         potential.origin = origin
     return potential
@@ -101,7 +106,7 @@ def as_potential(
         return load(model, dtype=dtype, ops=ops, device=device or "auto")
     if (dtype, ops, device) == (None, None, None):
         return model
-    return assemble(
+    changed = assemble(
         model.architecture,
         model.tensors(),
         model.trained_elements,
@@ -110,3 +115,5 @@ def as_potential(
         ops=model.ops.config.model_dump() | dict(ops or {}),
         device=device or model.device,
     )
+    changed.origin, changed.novelty_maps = model.origin, model.novelty_maps
+    return changed

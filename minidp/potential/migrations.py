@@ -1,6 +1,5 @@
-"""From each released format's header to the next one's. Never change what a step does."""
+"""From each released format to the next one's. Never change what a step does."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor
@@ -12,9 +11,11 @@ def elements_with_energies(elements: list[str], energies: Tensor) -> list[str]:
     return fitted or list(elements)
 
 
-def migrate(header: dict[str, Any], tensors: Mapping[str, Tensor], version: int) -> None:
+def migrate(header: dict[str, Any], tensors: dict[str, Tensor], version: int) -> None:
     """Bring the model in a model file or a checkpoint up to date, in place."""
     if version < 2:  # format 1 had one family, and stored every key of it
         header["model"]["family"] = "dpa3"
         elements, energies = header["model"]["elements"], tensors["element_energies"]
         header["trained_elements"] = elements_with_energies(elements, energies)
+    if version < 3 and (contacts := tensors.get("repulsion.contact_distances")) is not None:
+        tensors["repulsion.crowding"] = contacts.new_zeros(len(contacts), 2)  # no limit

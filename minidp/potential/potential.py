@@ -15,6 +15,7 @@ from torch import Tensor
 
 from minidp.config import Architecture, OpsConfig
 from minidp.core.devices import send
+from minidp.core.errors import InputError
 from minidp.core.files import PathLike
 from minidp.core.memory import explained_memory_errors, require_memory
 from minidp.core.storage import write_file
@@ -22,10 +23,12 @@ from minidp.core.structure import Structure
 from minidp.graph import PREDICT_ATOMS, Graph, Neighbors, group_by_atoms
 from minidp.models.conditions import with_conditions
 from minidp.models.network import Network
+from minidp.native.binding import RepulsionTables
 from minidp.native.edges import NeighborSearch, native_sums
 from minidp.native.kernels import Inputs, Terms
 from minidp.ops.bags import Bags
 from minidp.ops.dispatch import Ops
+from minidp.potential.novelty import CURE, novelties
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Prediction:
     energies: np.ndarray  # (atoms,) summing to `energy`
     stresses: np.ndarray | None  # (atoms, 6) summing to `stress`
     descriptors: np.ndarray | None = None  # (atoms, node_dim) the last features, on request
+    novelties: np.ndarray | None = None  # (atoms,) on request; above 1 is outside the training data
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,7 @@ class Potential:
         self.trained_elements = self.elements  # those that training saw with a neighbour
         self.source = "a model"  # its file, for messages
         self.origin: dict[str, Any] = {}  # how the model was made, for `minidp inspect`
+        self.novelty_maps: np.ndarray | None = None  # they hold only for these very weights
         self._type_of = np.full(len(chemical_symbols), -1)
         self._type_of[[atomic_numbers[s] for s in self.elements]] = range(len(self.elements))
 
@@ -90,28 +95,37 @@ class Potential:
         return self.architecture.cutoff
 
     @overload
-    def predict(self, structures: Atoms, *, descriptors: bool = False) -> Prediction: ...
+    def predict(
+        self, structures: Atoms, *, descriptors: bool = False, novelty: bool = False
+    ) -> Prediction: ...
     @overload
     def predict(
-        self, structures: Iterable[Atoms], *, descriptors: bool = False
+        self, structures: Iterable[Atoms], *, descriptors: bool = False, novelty: bool = False
     ) -> list[Prediction]: ...
     def predict(
-        self, structures: Atoms | Iterable[Atoms], *, descriptors: bool = False
+        self,
+        structures: Atoms | Iterable[Atoms],
+        *,
+        descriptors: bool = False,
+        novelty: bool = False,
     ) -> Prediction | list[Prediction]:
         """Results for each structure, in order, computed in batches."""
         if isinstance(structures, Atoms):
-            return self.predict([structures], descriptors=descriptors)[0]
+            return self.predict([structures], descriptors=descriptors, novelty=novelty)[0]
         named = [Structure.from_atoms(a, f"structure {i}") for i, a in enumerate(structures)]
         batches = group_by_atoms(map(len, named), PREDICT_ATOMS)
         return [
             result
             for batch in batches
-            for result in self.predict_batch(named[batch], True, descriptors)
+            for result in self.predict_batch(named[batch], True, descriptors, novelty=novelty)
         ]
 
     def save(self, path: PathLike) -> None:
         """Write one safetensors file, which loads with any `ops` on any device."""
-        write_file(path, "model", self.tensors(), self.header() | {"origin": self.origin})
+        tensors = self.tensors()
+        if self.novelty_maps is not None:
+            tensors["novelty"] = torch.from_numpy(self.novelty_maps)
+        write_file(path, "model", tensors, self.header() | {"origin": self.origin})
 
     # The rest serves the package itself and may change.
 
@@ -178,11 +192,9 @@ class Potential:
             nodes = network.type_embedding(types, ops, states, table_noise)
             features = torch.empty_like(nodes) if descriptors else None
             if self.kernels and not training:
-                repulsion = network.repulsion.tables() if network.repulsion else ()
-                inputs, terms = (
-                    Inputs(graph, conditions),
-                    Terms(scale, self.element_energies, *repulsion),
-                )
+                repulsion = network.repulsion.tables() if network.repulsion else RepulsionTables()
+                inputs = Inputs(graph, conditions)
+                terms = Terms(scale, self.element_energies, repulsion)
                 weights, revision = network.native_weights, network.revision()
                 results = self.kernels.predict(
                     inputs, nodes, weights, revision, terms, atom_stress, features
@@ -257,6 +269,13 @@ class Potential:
             descriptors.copy_(features.detach())
         return (energies if training else energies.detach()).double(), gradient.double()
 
+    def _novelties(self, graph: Graph, features: Any) -> np.ndarray:
+        if self.novelty_maps is None:
+            raise InputError(f"{self.source} {CURE}")
+        contacts = self.network.repulsion and self.network.repulsion.contacts(graph)
+        repulsion = contacts.energies.cpu().numpy() if contacts else None
+        return novelties(self.novelty_maps, features, graph.types.numpy(), repulsion)
+
     @explained_memory_errors("The prediction")
     def predict_batch(
         self,
@@ -264,10 +283,13 @@ class Potential:
         atom_stress: bool = False,
         descriptors: bool = False,
         neighbors: Sequence[Neighbors] | None = None,
+        novelty: bool = False,
     ) -> list[Prediction]:
         graph = self.graph(structures, neighbors)
         self.warn_of_untrained_elements(graph)
-        output = self.evaluate(graph, False, atom_stress, descriptors)
+        output = self.evaluate(graph, False, atom_stress, descriptors or novelty)
+        features = None if output.descriptors is None else output.descriptors.cpu().numpy()
+        scores = self._novelties(graph, features) if novelty else None
         parts = output.energy, output.energies, output.forces, output.strain_gradient
         energy, energies, forces, strain = (part.cpu().numpy() for part in parts)
         atom_strain = output.atom_strain_gradient
@@ -284,10 +306,12 @@ class Potential:
             stresses = None
             if volume and atom_strain is not None:
                 stresses = voigt(atom_strain[own].cpu().numpy()) / volume
-            features = None if output.descriptors is None else output.descriptors[own].cpu().numpy()
+            extras = (
+                x if x is None else x[own] for x in (features if descriptors else None, scores)
+            )
             results.append(
                 Prediction(
-                    float(energy[index]), forces[own], stress, energies[own], stresses, features
+                    float(energy[index]), forces[own], stress, energies[own], stresses, *extras
                 )
             )
         return results

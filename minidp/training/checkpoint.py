@@ -24,7 +24,7 @@ from minidp.training.schedule import Position
 
 # The training keys that may change when a run is resumed. So may `ops` and the data's paths.
 _FREE = {*LENGTH_KEYS, "device", "validations", "checkpoint_minutes", "report"}
-_FIXED_DATA_KEYS = {"valid_fraction", "element_energies"}
+_FIXED_DATA_KEYS = {"valid_fraction", "valid_every_group", "element_energies"}
 _CURE = "Restore it to resume, or start a new run from this one with training.init_from."
 
 
@@ -73,6 +73,8 @@ def _migrate(header: dict[str, Any], version: int) -> None:
             training["minutes"] = 5.0
         header["config"]["model"]["preset"] = None
         header["position"]["least_sample"] = 8000
+    if version < 3:
+        header["config"]["data"]["valid_every_group"] = False
 
 
 def _given(section: Section) -> dict[str, Any]:

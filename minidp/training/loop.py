@@ -27,6 +27,7 @@ from minidp.training.checkpoint import save_checkpoint
 from minidp.training.folder import RunFolder
 from minidp.training.optimizer import Optimizer
 from minidp.training.ranks import Ranks
+from minidp.training.records import examples, lone_elements, record_novelty
 from minidp.training.schedule import (
     Position,
     counted_start,
@@ -40,7 +41,7 @@ from minidp.training.signals import deferred_signals
 VALIDATIONS = 10
 # Predicting an atom costs about a quarter of training on it. So that predictions stay a small share
 # of a run, they are limited to these shares of the atoms trained on.
-VALIDATION_SHARE, OFFSET_SHARE, LAST_OFFSET_SHARE = 0.3, 0.04, 0.2
+VALIDATION_SHARE, OFFSET_SHARE, LAST_OFFSET_SHARE, NOVELTY_SHARE = 0.3, 0.04, 0.2, 0.1
 MOST_OFFSET_ATOMS = 8000
 LAG = 2  # steps, before a loss is read: a GPU has those to work on, and never waits for the host
 _CURVE_ROWS = 100  # that a model file keeps
@@ -192,6 +193,15 @@ class Trainer:
             center_energies(model, self.train, min(atoms, MOST_OFFSET_ATOMS))
         self._averaged = step, model
         return model
+
+    def record_data(self, model: Potential) -> None:
+        """Add what `novelty` and `minidp check` need to the finished model."""
+        # Training a parent for no steps is how it gets these, so that may take its time.
+        only_this = self.settings.init_from and self.settings.steps == 0
+        atoms = math.inf if only_this else self._affordable_atoms(NOVELTY_SHARE, self.position.step)
+        record_novelty(model, self.train, atoms)
+        lone = model.elements if self.lone_atoms else lone_elements(self.train.frames)
+        model.origin |= {"examples": examples(self.train.frames), "lone_elements": lone}
 
     def _affordable_atoms(self, share: float, steps: int) -> float:
         return max(cheap_atoms(self.potential), share * steps * self._step_atoms)

@@ -87,6 +87,10 @@ def _finish(trainer: Trainer, output: RunFolder, log_file: LogFile) -> Potential
     for tensor in best.tensors().values():  # the other nodes may not see the folder
         share = tensor if ranks.leads else torch.zeros_like(tensor)
         tensor.copy_(ranks.add_up(share.to(ranks.device)))
+    if best.novelty_maps is None:  # or else a finished run was resumed
+        trainer.record_data(best)
+        if ranks.leads:
+            best.save(folder.best)
     if not ranks.leads:
         return best
     if config.training.report:
@@ -94,6 +98,7 @@ def _finish(trainer: Trainer, output: RunFolder, log_file: LogFile) -> Potential
 
         kind = "training" if trainer.valid is trainer.train else "validation"
         breakdown = trainer.best_breakdown or Breakdown(best, trainer.valid)
+        breakdown.potential.origin = best.origin
         write_report(
             folder.report, best.source, f"{kind} frames", breakdown, trainer.position.curve
         )
@@ -111,7 +116,12 @@ def _finish(trainer: Trainer, output: RunFolder, log_file: LogFile) -> Potential
     "If one frame is too much, lower model.cutoff or choose a smaller model.preset.",
 )
 def run(
-    config: Config, source: Path | None, notes: Sequence[str], resume: bool, overwrite: bool
+    config: Config,
+    source: Path | None,
+    notes: Sequence[str],
+    resume: bool,
+    overwrite: bool,
+    quiet: bool = False,
 ) -> Potential:
     """`source` is the file that the config came from, and `notes` go into the log."""
     started, output = time.monotonic(), RunFolder(Path(config.output))
@@ -121,7 +131,7 @@ def run(
     ranks = join_ranks(device_for(config.training.device, config.ops))
     with (
         output.locked() if ranks.leads else nullcontext(),
-        logged(ranks.leads) as log_file,
+        logged(ranks.leads and not quiet) as log_file,
         torch.inference_mode(False),
         without_autocast(ranks.device),
     ):

@@ -24,6 +24,7 @@ def predict(
     output: PathLike,
     *,
     descriptors: bool = False,
+    novelty: bool = False,
     prefix: str = "minidp_",
     overwrite: bool = False,
     **reading: Any,
@@ -36,7 +37,8 @@ def predict(
     with frames_file(output, overwrite) as file:
         for run in group_by_atoms((len(structure) for _, structure in ahead), PREDICT_ATOMS):
             entries, structures = zip(*islice(pairs, run.stop - run.start), strict=True)
-            results, count = potential.predict_batch(structures, False, descriptors), run.stop
+            results = potential.predict_batch(structures, False, descriptors, novelty=novelty)
+            count = run.stop
             for entry, result in zip(entries, results, strict=True):
                 keys: dict[str, Any] = {f"{prefix}energy": result.energy}
                 if result.stress is not None:
@@ -46,5 +48,8 @@ def predict(
                     columns[f"{prefix}descriptors"] = result.descriptors
                 if declares_other_units(entry):  # which would seem to be the predictions' too
                     keys |= {f"{prefix}{label}_unit": unit for label, unit in _UNITS.items()}
+                if result.novelties is not None:
+                    keys[f"{prefix}novelty"] = result.novelties.max()
+                    columns[f"{prefix}novelties"] = result.novelties
                 file.write(extended(entry, keys, columns))
     return count

@@ -151,7 +151,7 @@ def on_meta_device(family, flags, layers=2):
     """What a training step runs on a device with no values, where any synchronising read raises."""
     host = random_potential(PLAINEST, family=family, layers=layers, **CONDITIONED)
     meta = Potential(host.network, host.element_energies, OpsConfig(**flags), torch.device("meta"))
-    graph = graph_of(meta, STRUCTURES)
+    graph = graph_of(meta, [crystal(), methanol(), Atoms("H")])
     with Recorder() as recorder:
         output = meta.evaluate(graph, training=True)
         (output.forces.square().sum() + output.energy.sum()).backward()

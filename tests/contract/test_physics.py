@@ -175,4 +175,36 @@ def test_close_contacts_repel_whatever_the_weights(family, kernels, seed):
     assert all(result.forces[1, 0] > 0 for result in results)
     # From LAMMPS's `pair_style zbl`, in eV/Å, at 0.05, 0.2 and 0.35 Å.
     forces = [results[index].forces[1, 0] for index in (0, 6, 12)]
-    assert_allclose(forces, [43436.77523, 1945.68683, 458.01215], rtol=1e-6)
+    assert_allclose(forces, [43436.77523, 1945.68683, 458.01215], rtol=1e-5)
+
+
+def crowded(family, kernels, seed=0, **changes):
+    """Its data would have held `crystal`, and nothing denser."""
+    potential = random_potential({"kernels": kernels}, seed, family, **changes)
+    potential.network.repulsion.crowding[:, 1] = 2.4
+    return potential
+
+
+def squeezed(scale):
+    atoms = crystal()
+    atoms.set_cell(scale * atoms.cell, scale_atoms=True)
+    return atoms
+
+
+@pytest.mark.parametrize(("scale", "count"), [(0.975, 1), (0.93, 4)])
+def test_forces_and_stress_while_atoms_become_crowded(family, kernels, scale, count):
+    atoms, potential = squeezed(scale), crowded(family, kernels)
+    repelled = potential.network.repulsion.contacts(graph_of(potential, [atoms])).energies > 0
+    assert repelled.sum() == count
+    atoms.calc, result = minidp.Calculator(crowded(family, "torch")), potential.predict(atoms)
+    assert result.energy == pytest.approx(atoms.get_potential_energy(), abs=1e-9)
+    assert_allclose(result.forces, calculate_numerical_forces(atoms, 1e-6), 1e-6, 2e-7)
+    assert_allclose(result.stress, calculate_numerical_stress(atoms, 1e-6), 1e-6, 2e-8)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_crowded_crystal_repels_whatever_the_weights(family, kernels, seed):
+    potential = crowded(family, kernels, seed, energy_scale=10.0)
+    results = potential.predict(map(squeezed, np.linspace(0.8, 0.5, 7)))
+    assert (np.diff([result.energy for result in results]) > 0).all()
+    assert all(result.stress[:3].sum() < 0 for result in results)

@@ -22,6 +22,7 @@ from tests.helpers import (
     crystal,
     needs_lammps_wheel,
     random_potential,
+    with_novelty,
 )
 
 pytestmark = [needs_lammps_wheel, pytest.mark.slow]
@@ -168,12 +169,34 @@ def test_real_units_and_a_models_inputs(lammps, tmp_path, family):
     assert_matches(tmp_path, atoms, minidp.Calculator(potential), 1e-6, *scales)
 
 
+def test_a_charge_that_is_also_a_frame_parameter(lammps, tmp_path):
+    saved(tmp_path / "model", known_spins=list(range(100)), **CONDITIONED)
+    log = lammps(triclinic(), PAIR.replace("model", "model fparam -1 2"), fails=True)
+    assert "first two fparam are its charge and spin" in log
+    lammps(triclinic(), PAIR.replace("model", "model charge -1 spin 2 fparam -1 2") + "run 0")
+
+
 def test_a_committee(lammps, tmp_path):
     members = [saved(tmp_path / "model"), saved(tmp_path / "other", cutoff=3.2, **EQUIVARIANT)]
     script = PAIR.replace("model", "model other") + "fix d all pair 1 minidp deviation 0"
     lammps(triclinic(), script + REPORT.format(more="f_d"), 2)
     atoms, rows = assert_matches(tmp_path, triclinic(), minidp.Calculator(members))
     assert_allclose(rows[:, -1], atoms.calc.get_property("force_deviations", atoms), atol=1e-6)
+
+
+@pytest.mark.parametrize(("layers", "precision"), [(1, "float32"), (2, "float64")])
+def test_novelty_halts_a_run(lammps, tmp_path, family, layers, precision):
+    potential = saved(tmp_path / "model", family=family, layers=layers, precision=precision)
+    asking = PAIR + "fix n all pair 1 minidp novelty 1\n"
+    assert "no statistics for novelty" in lammps(triclinic(), asking + "run 0", 2, fails=True)
+    with_novelty(potential, [triclinic(cell=crystal)]).save(tmp_path / "model")
+    halting = "compute most all reduce max f_n\nvariable most equal c_most\n"
+    halting += "fix stop all halt 5 v_most > 1 error continue\nrun 100"
+    log = lammps(triclinic(), asking + REPORT.format(more="f_n") + "undump out\n" + halting, 2)
+    atoms, rows = assert_matches(tmp_path, triclinic(), minidp.Calculator(potential), 1e-2)
+    expected = atoms.calc.get_property("novelties", atoms)
+    assert_allclose(rows[:, -1], expected, rtol=1e-3 if precision == "float32" else 1e-5)
+    assert expected.max() > 10 and "met on step 5" in log
 
 
 HYBRID = (

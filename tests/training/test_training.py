@@ -269,7 +269,7 @@ def test_mixed_sizes_are_batched_by_atoms_in_validation_too(tmp_path, monkeypatc
     minidp.train(config, [*overrides, "training.validations=1", "model.layers=1"])
     for mode, budget in [(True, 64), (False, 256)]:
         batches = [(count, atoms) for training, count, atoms in seen if training == mode]
-        passes = 1 if mode else 2  # one more, for the energy offset
+        passes = 1 if mode else 3  # two more, for the energy offset and for novelty
         assert sum(count for count, _ in batches) == 70 * passes and (1, 500) in batches
         assert max(atoms for count, atoms in batches if count > 1) == budget
 

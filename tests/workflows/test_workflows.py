@@ -117,7 +117,8 @@ def test_no_output_is_half_written_or_silently_replaced(tmp_path):
         (lambda: minidp.select(["m0", "m1"], "b.xyz", "new.xyz"), "frame 1: .* know Au"),
         (lambda: minidp.predict("m1", "out.xyz", "new.xyz"), "already has 'minidp_energy'"),
         (lambda: minidp.predict("m0", "a.xyz", "new.traj"), "the output is extxyz"),
-        (lambda: minidp.select(["m0"], "a.xyz", "new.xyz"), "at least two models"),
+        (lambda: minidp.select(["m0"], "a.xyz", "new.xyz", low=0.1), "at least two models"),
+        (lambda: minidp.select("m0", "a.xyz", "new.xyz"), "no statistics for novelty"),
         (lambda: minidp.select(["m0", "m1"], "a.xyz", "new.xyz", low=2, high=1), "is empty"),
     ]:
         with pytest.raises(InputError, match=message):
@@ -203,7 +204,7 @@ def test_the_report(tmp_path):
     for path in (tmp_path / "run/report.html", tmp_path / "report.html"):
         page = Page(path)
         assert not page.tags & {"script", "b", "link"}
-        assert [link[:14] for link in page.links] == ["data:image/png"] * 2
+        assert [link[:14] for link in page.links] == ["data:image/png"] * 3
 
     rows = {row[0]: row[1:] for row in page.rows if row}
     assert rows[name][0] == "1" and rows["<b>.xyz"][0] == "8"

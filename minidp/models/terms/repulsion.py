@@ -1,11 +1,12 @@
-"""Short-range repulsion, for atoms closer than any in the training data.
+"""Repulsion, for atoms more crowded, or pairs closer, than any in the training data.
 
-Adding a repulsive term is not enough, because a network can fall faster than the term rises. So
-below each pair's contact distance the network is also shown a distance that levels off. From 0.8
-of the contact distance inwards, the Ziegler–Biersack–Littmark (ZBL) term alone acts along the pair.
+Adding a repulsive term is not enough, because a network can fall faster than the term rises. So the
+network is also shown a geometry that levels off: a crowded atom's edges are all stretched alike,
+and then each close contact alone. The Ziegler–Biersack–Littmark (ZBL) term does the rest.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,11 +18,13 @@ from minidp.config import Architecture
 from minidp.core.devices import send
 from minidp.graph import Graph
 from minidp.native import instruction_sets
-from minidp.native.edges import any_contact
+from minidp.native.binding import RepulsionTables
+from minidp.native.edges import any_repulsion
 from minidp.nn.switches import switch
+from minidp.ops.indices import owner_indices
 
-BLIND_BELOW = 0.8  # of the contact distance
-FULL_BELOW = 0.5
+BLIND_BELOW, FULL_BELOW = 0.8, 0.5  # of the contact distance
+CROWD_BLIND_BELOW = 0.94  # of the spacing at an element's most density
 _SCREENING = ((0.18175, 3.19980), (0.50986, 0.94229), (0.28022, 0.40290), (0.02817, 0.20162))
 
 
@@ -32,77 +35,114 @@ def zbl(r: Tensor, first: Tensor, second: Tensor) -> Tensor:
     return units.Hartree * units.Bohr * first * second / r * screening
 
 
-def _shown(x: Tensor) -> Tensor:
-    """The distance that the network sees, in contact distances: x at 1, then levelling off."""
-    u = ((x - BLIND_BELOW) / (1 - BLIND_BELOW)).clamp(0, 1)
-    return 1 - (1 - BLIND_BELOW) * (0.5 - u**4 * (2.5 - 3 * u + u**2))
+def _fade(r: Any, cutoff: float) -> Any:
+    return (1 - (r / cutoff) ** 6).clip(min=0) ** 3
+
+
+def density_shares(r: Any, bonds: Any, cutoff: float) -> Any:
+    """An atom's density is their sum over its edges. It goes nearly as its spacing to the −6."""
+    return (bonds / r) ** 6 * _fade(r, cutoff)
+
+
+def _stretch(x: Tensor, blind_below: float) -> Tensor:
+    """Up to the size that the network sees: x at 1, then levelling off."""
+    u = ((x - blind_below) / (1 - blind_below)).clamp(min=0)
+    return (1 - (1 - blind_below) * (0.5 - u**4 * (2.5 - 3 * u + u**2))) / x
+
+
+def _add(totals: Tensor, owners: Tensor, values: Tensor) -> Tensor:
+    return totals.index_put((owners,), values, accumulate=True)  # in a fixed order, on a GPU too
+
+
+class Pairs(NamedTuple):
+    """Some edges, with all of each one's owner's."""
+
+    edges: Tensor
+    owners: Tensor
+    vectors: Tensor
+    first: Tensor  # the nuclear charges
+    second: Tensor
+    contacts: Tensor  # the contact distance
+    bonds: Tensor  # the two covalent radii
+    rooms: Tensor  # 1 over the owner's most density
+
+    def excess(self, r: Tensor, atoms: int, cutoff: float) -> Tensor:
+        """The owner's density over its most."""
+        shares = density_shares(r, self.bonds, cutoff) * self.rooms
+        return _add(r.new_zeros(atoms), self.owners, shares)[self.owners]
+
+    def squeezed(self, atoms: int, cutoff: float) -> tuple[Tensor, Tensor]:
+        """The vectors that the network sees, and each atom's repulsion."""
+        r, charges = self.vectors.norm(dim=1), (self.first, self.second)
+        crowd = _stretch(self.excess(r, atoms, cutoff).clamp(min=1) ** (-1 / 6), CROWD_BLIND_BELOW)
+        seen = crowd * r
+        x = (seen / self.contacts.clamp(min=1e-9)).clamp(max=1)
+        left = switch(x, FULL_BELOW, 1, "polynomial") - _fade(seen, cutoff)
+        energies = (zbl(r, *charges) * _fade(r, cutoff) + zbl(seen, *charges) * left) / 2
+        shown = self.vectors * (crowd * _stretch(x, BLIND_BELOW))[:, None]
+        return shown, _add(r.new_zeros(atoms), self.owners, energies)
 
 
 @dataclass(frozen=True)
 class Contacts:
-    """A graph's edges that are shorter than their contact distance."""
+    """The edges of the atoms that feel the repulsion."""
 
     graph: Graph  # as the network should see it
-    edges: Tensor
-    owners: Tensor
-    energies: Tensor  # half of each pair's repulsion
-    gradient: Tensor  # of `energies`, by the edge vector
-    jacobian: Tensor  # of the shown vector by the real one; symmetric
+    energies: Tensor
+    pairs: Pairs
+    cutoff: float
 
     def apply(self, energies: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
         """From the network's results on `graph` to the whole model's on the real geometry."""
-        edges, owners, own, direct, jacobian = (
-            send(part, energies.device)
-            for part in (self.edges, self.owners, self.energies, self.gradient, self.jacobian)
-        )
-        total = direct + (jacobian @ gradient.index_select(0, edges)[..., None])[..., 0]
-        # Unlike index_add, this sums in a fixed order on a GPU.
-        return energies.index_put((owners,), own, accumulate=True), gradient.index_copy(
-            0, edges, total
-        )
+        pairs = Pairs(*(send(part, energies.device).detach() for part in self.pairs))
+        with torch.enable_grad():
+            d, seen = pairs.vectors.requires_grad_(), gradient.index_select(0, pairs.edges)
+            shown, own = pairs.squeezed(len(energies), self.cutoff)
+            (real,) = torch.autograd.grad(
+                [shown, own], d, [seen, torch.ones_like(own)], create_graph=gradient.requires_grad
+            )
+        return energies + own.detach(), gradient.index_copy(0, pairs.edges, real)
 
 
 class Repulsion(nn.Module):
-    contact_distances: Tensor  # (elements, elements) in Å, from the training data; on the host
+    """Its tables come from the training data, and stay on the host."""
+
+    contact_distances: Tensor  # (elements, elements) in Å
+    crowding: Tensor  # (elements, 2): the covalent radius, and 1 over the most density (0: any)
 
     def __init__(self, model: Architecture) -> None:
         super().__init__()
         self.charges = np.array([atomic_numbers[symbol] for symbol in model.elements], np.float64)
+        self.cutoff = model.cutoff
         self.register_buffer("contact_distances", torch.zeros(len(self.charges), len(self.charges)))
+        self.register_buffer("crowding", torch.zeros(len(self.charges), 2))
 
-    def tables(self) -> tuple[Tensor, Tensor]:
-        return torch.from_numpy(self.charges), self.contact_distances
+    def tables(self) -> RepulsionTables:
+        tables = self.charges, self.contact_distances.numpy(), self.crowding.numpy()
+        return RepulsionTables.of(self.cutoff, *tables)
 
     def contacts(self, graph: Graph) -> Contacts | None:
         """None in ordinary geometries, where the repulsion costs only this check."""
-        table, device = self.contact_distances.numpy(), graph.vectors.device
-        if device.type == "cpu" and instruction_sets() and not any_contact(graph, table):
+        device, atoms = graph.vectors.device, graph.atom_count
+        if device.type == "cpu" and instruction_sets() and not any_repulsion(graph, self.tables()):
             return None
-        types, offsets, charges, distances = (
-            send(x, device) for x in (graph.types, graph.edge_offsets, *self.tables())
+        types, offsets = send(graph.types, device), send(graph.edge_offsets, device)
+        charges, contacts, (radii, rooms) = (
+            send(table.double(), device)
+            for table in (torch.from_numpy(self.charges), self.contact_distances, self.crowding.T)
         )
-        squares = graph.vectors.square().sum(1)
-        edges = (squares < float(table.max()) ** 2).nonzero()[:, 0]
-        owners = torch.searchsorted(offsets, edges, right=True) - 1
-        pairs = types[owners], types[graph.neighbors[edges]]
-        limits = distances[pairs].double()
-        if not len(close := (squares[edges] < limits**2).nonzero()[:, 0]):
+        owners = owner_indices(offsets.diff(), graph.edge_count)
+        i, j, edges = (
+            types[owners],
+            types[graph.neighbors],
+            torch.arange(len(owners), device=device),
+        )
+        parts = charges[i], charges[j], contacts[i, j], radii[i] + radii[j], rooms[i]
+        every, r = Pairs(edges, owners, graph.vectors, *parts), graph.vectors.norm(dim=1)
+        touched = (r < every.contacts) | (every.excess(r, atoms, self.cutoff) > 1)
+        if not len(edges := torch.isin(owners, owners[touched]).nonzero()[:, 0]):
             return None
-        parts = edges, owners, limits, charges[pairs[0]], charges[pairs[1]]
-        return _contacts(graph, *(part[close] for part in parts))
-
-
-def _contacts(
-    graph: Graph, edges: Tensor, owners: Tensor, limits: Tensor, first: Tensor, second: Tensor
-) -> Contacts:
-    d = graph.vectors[edges]
-    with torch.enable_grad():
-        r = d.norm(dim=1).requires_grad_()
-        energies = zbl(r, first, second) * switch(r / limits, FULL_BELOW, 1, "polynomial") / 2
-        stretch = _shown(r / limits) * limits / r
-        slope, stretch_slope = (torch.autograd.grad(y.sum(), r)[0] for y in (energies, stretch))
-    unit, stretch = d / r.detach()[:, None], stretch.detach()
-    jacobian = torch.diag_embed(stretch[:, None].expand(-1, 3))
-    jacobian += stretch_slope[:, None, None] * d[:, :, None] * unit[:, None, :]
-    shown = replace(graph, vectors=graph.vectors.index_copy(0, edges, d * stretch[:, None]))
-    return Contacts(shown, edges, owners, energies.detach(), slope[:, None] * unit, jacobian)
+        pairs = Pairs(*(part[edges] for part in every))
+        shown, energies = pairs.squeezed(atoms, self.cutoff)
+        graph = replace(graph, vectors=graph.vectors.index_copy(0, edges, shown))
+        return Contacts(graph, energies, pairs, self.cutoff)

@@ -35,6 +35,7 @@ def _grown(parent: Potential, model: Architecture) -> dict[str, Tensor]:
     if model.repulsion:
         name = "repulsion.contact_distances"
         tensors[name] = pad(tensors[name], (0, new, 0, new))
+        tensors["repulsion.crowding"] = pad(tensors["repulsion.crowding"], (0, 0, 0, new))
     return tensors
 
 

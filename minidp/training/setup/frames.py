@@ -60,6 +60,7 @@ def training_frames(config: Config) -> tuple[Frames, Frames, Frames]:
         valid = read_frames(config.data.valid, config.data)
         valid = _usable(config.training, valid, sample, training=False)
     else:
-        train, valid = split(train, config.data.valid_fraction, config.training.seed)
+        data, seed = config.data, config.training.seed
+        train, valid = split(train, data.valid_fraction, seed, data.valid_every_group)
     _warn_of_wrong_labels(config, sample)
     return everything, train, valid

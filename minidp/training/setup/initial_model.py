@@ -11,6 +11,7 @@ from minidp.core import log
 from minidp.core.memory import require_memory
 from minidp.data import Dataset, Frames
 from minidp.models.network import build_network
+from minidp.models.terms.repulsion import density_shares
 from minidp.potential import Potential
 from minidp.training.setup.element_energies import fit_element_energies
 from minidp.training.setup.finetune import grown_parent
@@ -22,7 +23,7 @@ from minidp.training.setup.statistics import (
     sampled_frames,
 )
 
-CONTACT_SHARE = 0.9
+CONTACT_SHARE, CROWDING_SHARE = 0.9, 0.95  # of the data's shortest distance, and its least spacing
 WEIGHT_COPIES = 20  # the optimiser's, the averaged model's, and a checkpoint's while it is written
 
 
@@ -41,6 +42,29 @@ def fit_contact_distances(potential: Potential, data: Dataset, lower: bool = Tru
     table = repulsion.contact_distances
     fitted = torch.from_numpy(CONTACT_SHARE * np.minimum(shortest, shortest.T)).to(table)
     table.copy_(torch.where(table > 0, table.minimum(fitted) if lower else table, fitted))
+
+
+def fit_crowding(potential: Potential, data: Dataset, known: list[str], widen: bool) -> None:
+    """Start each element's repulsion above the most density that the data shows.
+
+    The limit of an element that a parent model has `known` is never lowered, and raised only with
+    `widen`.
+    """
+    if not (repulsion := potential.network.repulsion):
+        return
+    radii, before = repulsion.crowding.double().numpy().T
+    radii = np.where(radii > 0, radii, covalent_radii[repulsion.charges.astype(int)])
+    most = np.zeros(len(radii))
+    for index in sampled_frames(data.frames):
+        types, edges = potential.types(data.frames[index].structure), data.neighbors(index)
+        bonds = radii[types[owners := edges.owners]] + radii[types[edges.indices]]
+        shares = density_shares(edges.lengths, bonds, potential.cutoff)
+        np.maximum.at(most, types, np.bincount(owners, shares, len(types)))
+    # No less than one neighbour at a covalent bond's length gives, as for the contacts.
+    fitted = CROWDING_SHARE**6 / np.maximum(most, 1)
+    kept = np.where(widen & (most > 0), np.minimum(before, fitted), before)
+    rooms = np.where(np.isin(potential.elements, known), kept, fitted)
+    repulsion.crowding.copy_(torch.from_numpy(np.stack([radii, rooms], 1)))
 
 
 def mark_trained(potential: Potential, data: Dataset, before: list[str]) -> None:
@@ -80,6 +104,7 @@ def _new(
     potential = Potential(network, torch.zeros(len(model.elements)), config.ops, device)
     mark_trained(potential, data, before=[])
     fit_contact_distances(potential, data)
+    fit_crowding(potential, data, known=[], widen=True)
     fit_element_energies(potential, data, with_network=False)
     return potential, data, statistics
 
@@ -92,10 +117,12 @@ def _tuned(
     if new := potential.elements[known:]:
         log.info(f"New elements: {' '.join(new)}")
     _require_room(potential.architecture)
+    before = potential.trained_elements
     if config.training.steps != 0:
-        mark_trained(potential, data, before=potential.trained_elements)
+        mark_trained(potential, data, before)
     if refit or new:
         fit_contact_distances(potential, data, lower=refit)
+        fit_crowding(potential, data, before, widen=refit)
         free = None if refit else np.arange(len(potential.elements)) >= known
         fit_element_energies(potential, data, True, free)
     return potential, data, statistics

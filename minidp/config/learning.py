@@ -1,0 +1,60 @@
+"""The config of `minidp learn`."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
+
+from minidp.config.section import Path, Section
+from minidp.config.training import LENGTH_KEYS
+
+
+def _listed(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+Kelvin = Annotated[float, Field(gt=0, le=1e5)]
+
+
+class LearnSettings(Section):
+    """Give `minutes`, `labels` or both."""
+
+    temperatures: Annotated[list[Kelvin], BeforeValidator(_listed), Field(min_length=1)] = [  # noqa: RUF012
+        300,
+        1000,
+    ]
+    """In K. MD explores from the lowest to the highest."""
+    minutes: PositiveFloat | None = None
+    """For the whole run, the teacher's time included. Default, without `labels`: 10."""
+    labels: Annotated[int, Field(ge=2)] | None = None
+    """The most frames to label."""
+    strain: Annotated[float, Field(ge=0, le=0.3)] = 0.04
+    """Periodic cells are scaled by up to this share of their lengths, and sheared by half of it."""
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """Of the exploration."""
+    model: dict[str, Any] = {}  # noqa: RUF012
+    """As for training, but the default family is `equivariant`."""
+    training: dict[str, Any] = {}  # noqa: RUF012
+    """As for training, without a length. `init_from` starts from a trained model."""
+    ops: dict[str, Any] = {}  # noqa: RUF012
+    """As for training."""
+    output: Path = "runs/learnt"
+    """The folder for the labels and the model."""
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        for key in LENGTH_KEYS:
+            if self.training.get(key) is not None:
+                raise ValueError(f"training.{key} has no effect here. Set minutes or labels.")
+        return self
+
+
+class LearnConfig(LearnSettings):
+    """Give `minutes`, `labels` or both."""
+
+    structures: Annotated[list[Path], BeforeValidator(_listed), Field(min_length=1)]
+    """Files of the structures to start from. The teacher labels cells of their size."""
+    teacher: Path
+    """A model file; a calculator that ASE knows by name, such as `emt`; or a class or function that
+    returns one, such as `tblite.ase.TBLite`. That is imported and run."""
+    teacher_arguments: dict[str, Any] = {}  # noqa: RUF012
+    """For that class or function."""

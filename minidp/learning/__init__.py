@@ -1,0 +1,1 @@
+"""Active learning: explore with the student, label with the teacher, and train."""

@@ -1,0 +1,155 @@
+"""The rounds of `minidp learn`, and how they share its time and its labels."""
+
+import json
+import math
+import time
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+
+from minidp.config import Config, validate
+from minidp.config.learning import LearnSettings
+from minidp.core import log
+from minidp.core.errors import InputError
+from minidp.core.files import write_atomically
+from minidp.learning.exploring import Walkers, rattled
+from minidp.learning.labels import Labels
+from minidp.learning.picking import diverse, summary
+from minidp.potential import Potential, load
+from minidp.training.folder import RunFolder
+from minidp.training.run import run
+
+MINUTES, ROUNDS, FIRST_FRAMES = 10.0, 6, 8
+# Shares of the time: a round's three parts, and where the rounds must leave the rest to training.
+TRAINING, EXPLORING, LABELLING, GATHERING = 0.03, 0.03, 0.12, 0.8
+ROUND_EPOCHS, LAST_EPOCHS, LEAST_STEPS = 20, 100, 200  # where there is no limit on the time
+CANDIDATES_PER_LABEL, MOST_CANDIDATES = 2, 2000
+MOST_SCORE = 3.0  # a higher novelty is no better
+
+
+class Learner:
+    def __init__(self, starts: Sequence[Atoms], teacher: Any, settings: LearnSettings) -> None:
+        self.starts, self.settings, self.folder = starts, settings, RunFolder(Path(settings.output))
+        self.seconds = 60 * (settings.minutes or (math.inf if settings.labels else MINUTES))
+        self._teacher, self._state = teacher, self.folder.path / "progress.json"
+        self._walkers = Walkers(starts, settings)
+        self._config({})  # a mistake in it should cost no label
+
+    def run(self, resume: bool) -> Potential:
+        with self.folder.locked():
+            self._open(resume)
+            self._label_first_frames()
+            while self.round < ROUNDS and self.room() and self.elapsed() < GATHERING * self.seconds:
+                self._gather(self._train(last=False))
+                self.round += 1
+                self._save()
+            potential = self._train(last=True)
+        log.info(f"Done, with {self.labels.good.frames} labels. The model is {self.folder.best}")
+        return potential
+
+    def _open(self, resume: bool) -> None:
+        if resume and not self._state.exists():
+            raise InputError(f"{self._state}: no run to resume. Check `output`, or drop --resume.")
+        if not resume and (used := [p.name for p in self.folder.path.glob("[!.]*")]):
+            raise InputError(
+                f"{self.folder.path} is not empty ({', '.join(sorted(used)[:4])}). Continue its "
+                "run with --resume, or choose another folder with output=PATH."
+            )
+        state = json.loads(self._state.read_bytes()) if resume else {"seconds": 0, "round": 0}
+        self._zero, self.round = time.monotonic() - state["seconds"], state["round"]
+        self.labels = Labels(self.folder.path, self._teacher)
+        self._save()
+
+    def _save(self) -> None:
+        state = {"seconds": self.elapsed(), "round": self.round}
+        write_atomically(self._state, json.dumps(state).encode())
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self._zero
+
+    def room(self) -> float:
+        """For more labels."""
+        return max(0, (self.settings.labels or math.inf) - self.labels.good.frames)
+
+    def _rng(self) -> np.random.Generator:
+        """New after each call to the teacher, so that a resumed run repeats no frame."""
+        return np.random.default_rng([self.settings.seed, self.labels.calls])
+
+    def _label_first_frames(self) -> None:
+        """Each structure as it is, and then rattled."""
+        count = len(self.starts)
+        wanted = max(count, min(FIRST_FRAMES * count, (self.settings.labels or math.inf) / 3))
+        while (done := self.labels.good.frames) < wanted and self.room():
+            if done >= max(2, count) and self.elapsed() > 2 * LABELLING * self.seconds:
+                break
+            start = self.starts[self.labels.calls % count]
+            fresh = self.labels.calls < count
+            self.labels.add(start if fresh else rattled(start, self.settings, self._rng()))
+            self._save()
+
+    def _within(self, share: float, items: Iterable[Any]) -> Iterable[Any]:
+        """At least one, and then as many as this share of the time allows."""
+        end = min(self.elapsed() + share * self.seconds, GATHERING * self.seconds)
+        for item in items:
+            yield item
+            if self.elapsed() > end:
+                break
+
+    def _gather(self, potential: Potential) -> None:
+        count = math.ceil(min(self.room() / (ROUNDS - self.round), MOST_CANDIDATES))
+        most = min(4 * count, MOST_CANDIDATES)
+        explored = islice(self._walkers.frames(potential, self._rng()), most)
+        frames = [atoms for atoms in self._within(EXPLORING, explored) if atoms]
+        rng = self._rng()
+        frames = frames or [rattled(start, self.settings, rng) for start in self.starts]
+        results = potential.predict(frames, descriptors=True, novelty=True)
+        novelties = np.array([np.max(np.asarray(result.novelties)) for result in results])
+        summaries = [
+            summary(a.numbers, r.descriptors) for a, r in zip(frames, results, strict=True)
+        ]
+        count = min(count, math.ceil(len(frames) / CANDIDATES_PER_LABEL))
+        for index in self._within(
+            LABELLING, diverse(summaries, novelties.clip(0, MOST_SCORE), count)
+        ):
+            self.labels.add(frames[index])
+            self._save()
+        log.info(
+            f"Round {self.round + 1}: {np.mean(novelties > 1):.0%} of {len(frames)} explored "
+            f"frames were novel. {self.labels.good.frames} labels after {self.elapsed():.0f} s."
+        )
+
+    def _config(self, training: dict[str, Any], **data: Any) -> Config:
+        given = self.settings
+        family = {} if given.training.get("init_from") else {"family": "equivariant"}
+        sections = {
+            "data": {"train": self.folder.path / "labels.extxyz", **data},
+            "model": family | given.model,
+            "training": given.training | training,
+            "ops": given.ops,
+            "output": self.folder.path / "training",
+        }
+        return validate(Config, sections, "the settings of minidp learn")
+
+    def _train(self, last: bool) -> Potential:
+        """On from the last round's model."""
+        if self.seconds < math.inf:
+            left = self.seconds - self.elapsed() if last else 0
+            training: dict[str, Any] = {"minutes": max(0.96 * left, TRAINING * self.seconds) / 60}
+        else:
+            steps = (LAST_EPOCHS if last else ROUND_EPOCHS) * self.labels.good.atoms // 64
+            training = {"steps": max(LEAST_STEPS, steps)}
+        if self.folder.best.exists():  # at the rate that it began with
+            rate = self._config({}).training.learning_rate
+            training |= {"init_from": self.folder.best, "learning_rate": rate}
+        if not last:
+            training |= {"validations": 1, "report": False}
+        held = 0.05 if last and self.labels.good.frames >= 40 else 0
+        config = self._config(training, valid_fraction=held)
+        potential = run(config, None, [], resume=False, overwrite=True, quiet=not last)
+        potential.save(self.folder.best)
+        self._save()
+        return load(self.folder.best, ops=config.ops, device=potential.device)

@@ -1,0 +1,102 @@
+"""`minidp.check`."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+
+from minidp.core.errors import GeometryError
+from minidp.core.files import PathLike, require_new
+from minidp.evaluation.curves import energy_curves, example_structures
+from minidp.evaluation.simulations import hot_run, is_crystalline, relax_crystal
+from minidp.interfaces.ase import Calculator
+from minidp.potential import Model, Potential, as_potential
+
+CURVE_SECONDS, SIMULATION_SECONDS = 10, 30
+MD_ATOMS = 24  # a smaller crystal is repeated
+MOST_CHANGE = 5.0  # meV for each atom, at constant energy
+MOST_SWELLING = 0.3  # of the volume, in a relaxation
+
+
+def _simulate(potential: Potential, atoms: Atoms, seconds: float) -> dict[str, Any]:
+    start, result = time.monotonic(), dict[str, Any](crystal=None, md=None, failure=None)
+    try:
+        if is_crystalline(atoms):
+            crystal = atoms.copy()
+            crystal.calc = Calculator(potential, dtype="float64")
+            result["crystal"] = relax_crystal(crystal, start + seconds / 2)
+        hot = atoms.copy()
+        while hot.pbc.all() and len(hot) < MD_ATOMS:
+            hot *= 1 + np.eye(3, dtype=int)[hot.cell.lengths().argmin()]
+        hot.calc = Calculator(potential)
+        result["md"] = hot_run(hot, 600 if 1 in hot.numbers else 1000, start + seconds)
+        if potential.novelty_maps is not None:
+            result["md"]["novelty"] = hot.calc.get_property("novelty", hot)
+    except GeometryError as error:
+        result["failure"] = error.problem
+    return {"name": atoms.get_chemical_formula()} | result
+
+
+def _findings(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each with the list that it belongs in."""
+    name, crystal, md = run["name"], run["crystal"], run["md"]
+    if run["failure"]:
+        yield "problems", f"A simulation of {name} blew up: {run['failure']}"
+    if crystal:
+        cell = "{:.4f}, {:.4f}, {:.4f} Å and {:.1f}°, {:.1f}°, {:.1f}°".format(*crystal["cell"])
+        if abs(change := crystal["volume_change"]) > MOST_SWELLING:
+            yield "problems", f"Relaxing {name} changes its volume by {change:+.0%}."
+        if not crystal["converged"]:
+            yield "notes", f"The relaxation of {name} did not converge in the time."
+        elif not crystal["elastic_constants"]:
+            yield (
+                "notes",
+                f"{name} relaxes to {cell}. Its strained cells did not relax in the time.",
+            )
+        else:
+            c = np.array(crystal["elastic_constants"])
+            words = f"C11 {c[0, 0]:.0f}, C12 {c[0, 1]:.0f} and C44 {c[3, 3]:.0f} GPa"
+            yield "notes", f"{name} relaxes to {cell}. In its own axes it has {words}."
+            if np.linalg.eigvalsh(c).min() <= 0:
+                yield "problems", f"Relaxed {name} is unstable: some strain lowers its energy."
+    if md:
+        words = f"In {md['time']:.2g} ps of MD from {md['kelvin']} K, {name}"
+        if md["largest_change"] > MOST_CHANGE or md["final_kelvin"] > 3 * md["kelvin"]:
+            energy = f"changes its energy by {md['largest_change']:.3g} meV an atom"
+            yield "problems", f"{words} {energy}, and ends at {md['final_kelvin']:.0f} K."
+        else:
+            yield "notes", f"{words} drifts by {md['drift']:.2g} meV/atom/ps."
+        if md.get("novelty", 0) > 1:
+            yield "notes", f"That run ends outside the training data: novelty {md['novelty']:.2g}."
+
+
+def check(
+    model: Model, *, report: PathLike | None = None, overwrite: bool = False
+) -> dict[str, Any]:
+    """Try a model for under a minute, with no data: dimers, compression, crystals and hot MD.
+
+    Returns a `verdict`, its `problems` and `notes`, and the numbers behind them. `report` is an
+    HTML page of plots to write.
+    """
+    if report:
+        require_new(report, overwrite)
+    potential = as_potential(model)
+    found, examples = energy_curves(potential, CURVE_SECONDS), example_structures(potential)
+    runs = [_simulate(potential, atoms, SIMULATION_SECONDS / len(examples)) for atoms in examples]
+    for run in runs:
+        for kind, sentence in _findings(run):
+            found[kind].append(sentence)
+    verdict = "No fault was found. That does not show that the model is accurate."
+    if found["problems"]:
+        verdict = (
+            "Do not trust this model where these problems lie. Train it again with this release, "
+            "on data that reaches further; `minidp learn` gathers such data."
+        )
+    found = {"verdict": verdict, "passed": not found["problems"], **found, "simulations": runs}
+    if report:
+        from minidp.evaluation.report import write_check
+
+        write_check(report, potential, found)
+    return found
