@@ -146,7 +146,8 @@ class PairMinidp : public Pair {
     }
     void* extract_peratom(const char* name, int& columns) override {
         columns = 0;
-        if (name == std::string("novelty") && !novelties.empty()) return novelties.data();
+        if (name == std::string("novelty"))  // also asked before the first step, for the columns
+            return novelties.empty() ? nullptr : novelties.data();
         if (name != std::string("deviation") || members.size() < 2)
             refuse(
                 "its per-atom fields are `novelty 1`, and `deviation 0`, which needs several "

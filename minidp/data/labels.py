@@ -20,7 +20,13 @@ from minidp.data.keys import PLURALS, candidates, companion, quantity_of, weight
 LARGEST = 1e100  # so that squares and their sums stay finite
 WHERE = "in the config's `data`, or with --read"
 _NO_VIRIAL = -1e6  # in every component: GPUMD's placeholder
-_FOREIGN_UNITS = re.compile(r"hartree|bohr|rydberg|mol|atomic|real|\b(ha|ry|a\.?u)\b", re.I)
+# In a key for all of a frame's units, the words that leave a quantity's unit in doubt.
+_FOREIGN_UNITS = {
+    "energy": re.compile(
+        r"hartree|bohr|rydberg|kcal|kj|atomic|real|\b(ha|ry|a\.?u|mev|mole?)\b", re.I
+    ),
+    "stress": re.compile(r"\b([gm]pa|k?bars?)\b", re.I),
+}
 
 
 @dataclass(frozen=True)
@@ -66,13 +72,13 @@ def _unit(entry: Entry, source: Source, quantity: str, key: str = "") -> float:
     if quantity == "length":
         return 1.0
     keys = tuple(entry.found)
+    place, foreign = companion("unit", "frame", "", keys), _FOREIGN_UNITS.get(quantity)
+    if place and foreign and foreign.search(text := str(entry.found[place])):
+        raise entry.structure.error(
+            f"{place} is {text[:60]!r}, which does not say the unit of each label. "
+            f"Set {quantity}_unit, and those of the others, {WHERE}."
+        )
     if quantity == "energy":
-        place = companion("unit", "frame", "", keys)
-        if place and _FOREIGN_UNITS.search(text := str(entry.found[place])):
-            raise entry.structure.error(
-                f"{place} is {text[:60]!r}, which does not say the unit of each label. "
-                f"Set energy_unit, and those of the others, {WHERE}."
-            )
         return 1.0
     energy = _unit(entry, source, "energy", *candidates("energy", keys, source.energy_key)[:1])
     if quantity == "virial":

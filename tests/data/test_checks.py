@@ -166,6 +166,10 @@ SOUND = {
     "taut": lambda: copper(14, a=4.5, strain=0, rattle=0.15),
     "equation of state": lambda: [labelled(bulk("Cu", a=a)) for a in np.linspace(2, 7, 20)],
     "dimers": lambda: [labelled(Atoms("N2", [(0, 0, 0), (r / 4, 0, 0)])) for r in range(2, 20)],
+    "dimers in a box": lambda: [
+        labelled(Atoms("Cu2", [(0, 0, 0), (r / 4, 0, 0)], cell=[15] * 3, pbc=True))
+        for r in range(16, 24)
+    ],
     "lone atoms": lambda: [labelled(Atoms(symbol)) for symbol in ("H", "Cu")],
     "no labels": lambda: [alloy(seed) for seed in range(6)],
     "argon": lambda: [bulk("Ar", cubic=True)],

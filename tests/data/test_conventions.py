@@ -35,6 +35,7 @@ def having(keys):
         *("a=C:\\dir\\", 'a="C:\\my dir\\"', 'a="x\\\\"', r'a="say \"energy=3\" now"', r"a=x\ y"),
         *('"a b" = "c d"', 'a=["x y", "energy=3"]', "a={x y}", 'a="_JSON {broken"', "a=1 a=1"),
         "the energy of water",
+        "units=eV/molecule",
     ],
 )
 def test_no_value_swallows_the_next_key(tmp_path, keys):
@@ -94,6 +95,9 @@ def test_what_is_unclear_in_a_comment_is_refused(tmp_path):
         (having("energy_unit=eV/atom"), "'eV/atom', which is no unit"),
         (having("energy_unit=Ha"), "Set forces_unit"),
         (having('units="Hartree, Bohr"'), "Set energy_unit"),
+        (having("units=meV"), "Set energy_unit"),
+        (having("units=kcal_mol"), "Set energy_unit"),
+        (having('units="eV, Angstrom, GPa"'), "Set stress_unit"),
         (having("dft_energy=-1.52"), "could each be the energy"),
     ]:
         with pytest.raises(InputError, match=f"frame 0: .*{message}"):
@@ -208,6 +212,8 @@ def test_runner_and_n2p2(tmp_path):
         (frame,) = read(tmp_path, text, "input.data", **settings)
         found = frame.energy, frame.forces[0, 0], frame.structure.cell[0, 0]
         assert_allclose(found, [-3 * energy, 0.25 * energy / length, 5 * length])
+    (frame,) = read(tmp_path, text, "input.data", forces_sign=-1)
+    assert_allclose(frame.forces[0, 0], -0.25 * units.Hartree / units.Bohr)
     with pytest.raises(InputError, match="no 'end'"):
         read(tmp_path, text + text[:-16], "input.data")
 

@@ -33,6 +33,9 @@ def _usual(bonds: Bonds | None) -> bool:
 def _any_distance(frame: Frame) -> bool:
     """A dimer, or one atom in a box."""
     s = frame.structure
+    if len(s) == 2 and s.pbc.any():  # no crystal's two atoms are this much nearer than their images
+        gap = np.linalg.norm(s.positions[1] - s.positions[0])
+        return bool(2 * gap < np.linalg.norm(s.cell[s.pbc], axis=1).min())
     return bool(len(s) == 1 and np.count_nonzero(s.cell) <= 3 if s.pbc.any() else len(s) <= 2)
 
 

@@ -66,7 +66,10 @@ def _runner(path: Path, source: Source) -> Iterator[Atoms]:
         raise ValueError("a frame has no 'end'")
     energy, length = source.energy_unit or "Hartree", source.length_unit or "Bohr"
     for atoms in _read(path, "runnerdata", input_units=Units.ASE):
-        yield _converted(atoms, energy, length, source.forces_unit)
+        atoms = _converted(atoms, energy, length, source.forces_unit)
+        if "forces" in atoms.calc.results:
+            atoms.calc.results["forces"] *= source.forces_sign or 1
+        yield atoms
 
 
 def _qbox(path: Path, source: Source) -> Iterator[Atoms]:
