@@ -69,6 +69,7 @@ DEEPMD_STYLE |= {"activation": "silut:0.5", "fitting_gates": True, "repulsion": 
 DEEPMD_STYLE |= {"pair_embedding": False}
 CONDITIONED = {"charge_spin": True, "default_charge_spin": (0, 1)}
 CONDITIONED |= {"frame_parameters": 2, "default_frame_parameters": [0.3, -1.2]}
+HEADS = {"heads": [{"name": "pbe"}, {"name": "hybrid", "dipole_charges": [-1, 0, 2]}]}
 # For each family: a small config, and what an architecture needs beside it.
 FAMILIES = {
     "dpa3": (
@@ -97,6 +98,8 @@ def random_potential(ops=None, seed=0, family="dpa3", device=None, **changes):
     generator = torch.Generator().manual_seed(seed)
     with torch.no_grad():
         network.fitting.output.weight *= 2
+        for readout in network.dipoles.values():
+            readout.output.weight.normal_(0, 0.3, generator=generator)
         for weight in network.parameters():
             if weight.dim() == 1:
                 weight += 0.1 * torch.randn(weight.shape, generator=generator)
@@ -104,6 +107,7 @@ def random_potential(ops=None, seed=0, family="dpa3", device=None, **changes):
         network.repulsion.contact_distances.fill_(0.75)
         network.repulsion.crowding[:] = torch.tensor([0.7, CROWDED])
     energies = -10 * torch.arange(1.0, len(network.model.elements) + 1)
+    energies = energies - torch.arange(len(network.model.heads))[:, None]
     ops = OpsConfig(**ops or {})
     device = device or (DEVICE if ops.kernels == "triton" else "cpu")
     return Potential(network, energies, ops, resolve_device(device))

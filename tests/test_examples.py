@@ -43,6 +43,24 @@ def test_train_relax_and_md(tmp_path):
     assert len(drifts) == 11 and max(map(abs, drifts)) < 2
 
 
+@pytest.mark.slow
+@needs_native
+def test_heads_and_an_infrared_spectrum(tmp_path):
+    from tblite.ase import TBLite
+
+    out = run("examples/heads.py", "training.steps=1200", f"output={tmp_path}")
+    ours, theirs = numbers(r"(\S+) e·Å\n", out[out.index("pbe head") :])
+    assert numbers(r"pbe head: (\S+)", out)[0] < 0.15 and ours == pytest.approx(theirs, abs=0.03)
+
+    arguments = "examples/infrared.py", tmp_path, "data/ethanol/test.extxyz", "--head=xtb"
+    ours = run(*arguments)
+    with patch("minidp.Calculator", lambda *_, **__: TBLite(verbosity=0)):
+        theirs = run(*arguments)
+    assert numbers(r"(\S+) cm", ours) == pytest.approx(numbers(r"(\S+) cm", theirs), abs=60)
+    strengths = [sum(numbers(r"(\S+) \(D", text)) for text in (ours, theirs)]
+    assert strengths[0] == pytest.approx(strengths[1], rel=0.25)
+
+
 @pytest.fixture(scope="module")
 def copper(tmp_path_factory):
     folder = tmp_path_factory.mktemp("examples") / "copper"

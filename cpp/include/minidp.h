@@ -17,6 +17,7 @@ typedef struct minidp_model minidp_model;
 typedef struct {
     const double *charge, *spin, *fparam;
     int fparam_count;
+    const char* head; /* required where the model has several */
 } minidp_inputs;
 
 /* The owned atoms come first. Ghosts follow: their periodic images, and other ranks' atoms, as far

@@ -32,13 +32,17 @@ class PairMinidp : public Pair {
         if (allocated) memory->destroy(setflag), memory->destroy(cutsq);
     }
 
-    // MODEL [MODEL ...] [charge Q] [spin S] [fparam X ...]
+    // MODEL [MODEL ...] [head NAME] [charge Q] [spin S] [fparam X ...]
     void settings(int count, char** words) override {
         std::vector<std::string> paths;
         std::map<std::string, std::vector<double>> given;
         std::vector<double>* values = nullptr;
-        for (const std::string& word : std::vector<std::string>(words, words + count)) {
-            if (word == "charge" || word == "spin" || word == "fparam")
+        const char* head = nullptr;
+        for (int k = 0; k < count; ++k) {
+            const std::string word = words[k];
+            if (word == "head")
+                head = ++k < count ? words[k] : "";
+            else if (word == "charge" || word == "spin" || word == "fparam")
                 values = &given[word];
             else if (values)
                 values->push_back(utils::numeric(FLERR, word, false, lmp));
@@ -49,12 +53,14 @@ class PairMinidp : public Pair {
         for (const auto& [key, numbers] : given)
             sound &= key == "fparam" ? !numbers.empty() : numbers.size() == 1;
         if (!sound)
-            refuse("write: pair_style minidp MODEL [MODEL ...] [charge Q] [spin S] [fparam X ...]");
+            refuse(
+                "write: pair_style minidp MODEL [MODEL ...] [head NAME] [charge Q] [spin S] "
+                "[fparam X ...]");
 
         const auto input = [&](const char* key) {
             return given.count(key) ? given[key].data() : nullptr;
         };
-        minidp_inputs inputs{input("charge"), input("spin"), input("fparam"), 0};
+        minidp_inputs inputs{input("charge"), input("spin"), input("fparam"), 0, head};
         inputs.fparam_count = given["fparam"].size();
         members.clear(), comm_forward = 0, warned = false;
         for (const std::string& path : paths) {

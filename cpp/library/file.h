@@ -66,6 +66,7 @@ class ModelFile {
                "its content does not match its checksum");
 
         settings = Json::parse(metadata.at("model"));
+        if (version < 3) settings["heads"] = Json::parse(R"([{"name":"default","elements":null}])");
         if (version == 1)
             settings["family"] = "dpa3";
         else
@@ -115,6 +116,12 @@ class ModelFile {
                    (columns < 0 || found.mapped().columns == columns),
                "the tensor '" + name + "' is missing or misshapen");
         return std::move(found.mapped());
+    }
+
+    void skip(const std::string& prefix) {
+        auto next = tensors.lower_bound(prefix);
+        while (next != tensors.end() && next->first.rfind(prefix, 0) == 0)
+            next = tensors.erase(next);
     }
 
     void finish() const {

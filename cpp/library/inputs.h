@@ -10,6 +10,18 @@ inline double activate(const ActivationSpec& phi, double x) {
                              : std::tanh(phi.slope * (x - phi.shift)) + phi.offset;
 }
 
+// Its place among the model's heads.
+inline std::size_t chosen_head(const ModelFile& file, const char* wanted) {
+    const Json& heads = file.settings.at("heads");
+    std::string names;
+    for (std::size_t head = 0; head < heads.size(); ++head) {
+        const auto name = heads.at(head).at("name").get<std::string>();
+        if (wanted ? name == wanted : heads.size() == 1) return head;
+        names += (head ? ", " : "") + name;
+    }
+    throw Refusal("the model's heads are " + names + ". Choose one, as in `head NAME`.");
+}
+
 // The row of the charge's or the spin's table, which starts at `lowest`.
 inline std::vector<double> state_row(ModelFile& file, const std::string& name, const double* given,
                                      int lowest) {

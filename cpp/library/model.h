@@ -71,9 +71,14 @@ class Model {
         expect(!elements.empty(), "it has no elements");
         kinds = elements.size(), body = family->second(file);
         features = in_precision(first_features(file, elements.size(), inputs).values);
+        head = chosen_head(file, inputs.head);
         read_fitting(file, inputs), read_terms(file);
         const Index width = call.fitting.node_dim;
         if (file.has("novelty")) novelty = file.take("novelty", kinds * (width + 1), width);
+        file.skip("dipoles.");
+        if (file.settings.at("heads").size() > 1) {
+            for (const char* others : {"fitting.", "heads.", "element_energies"}) file.skip(others);
+        }
         file.finish();
         terms.force_pass = open_force_pass(family->first, file.get<std::string>("precision"));
 
@@ -101,6 +106,7 @@ class Model {
 
   private:
     const bool single;
+    std::size_t head;
     std::vector<std::string> stored;
     std::vector<Array> arrays;
     std::vector<double> element_energies, charges, contact_distances, crowding;
@@ -124,26 +130,33 @@ class Model {
                         Index(dims.size()),
                         {},
                         file.activation("fitting_activation")};
+        const std::string readout = head ? "heads." + std::to_string(head) : "fitting";
         for (std::size_t l = 0; l < dims.size(); ++l) {
-            const std::string layer = "fitting.hidden." + std::to_string(l);
+            const std::string layer = readout + ".hidden." + std::to_string(l);
             call.fitting.dims[l] = dims[l];
             for (const char* end : {".linear.weight", ".linear.bias", ".gate"}) {
                 if (file.has(layer + end)) body.weights.push_back(file.take(layer + end));
             }
         }
-        for (const char* name : {"fitting.output.weight", "fitting.output.bias"})
-            body.weights.push_back(file.take(name));
+        for (const char* end : {".output.weight", ".output.bias"})
+            body.weights.push_back(file.take(readout + end));
     }
 
     void read_terms(ModelFile& file) {
-        element_energies = file.take("element_energies", 1, kinds).values;
+        element_energies =
+            file.take("element_energies" + (head ? "." + std::to_string(head) : ""), 1, kinds)
+                .values;
         if (file.get<bool>("repulsion")) {
             contact_distances = file.take("repulsion.contact_distances", kinds, kinds).values;
             crowding = file.version < 3 ? std::vector<double>(2 * kinds)
                                         : file.take("repulsion.crowding", kinds, 2).values;
         }
         // Format 1 lists no trained elements. The others' energies stayed at 0.
-        const auto& listed = file.trained_elements;
+        auto listed = file.trained_elements;
+        if (const Json& own = file.settings.at("heads").at(head).at("elements"); !own.is_null()) {
+            const auto lacking = [&](auto& x) { return !std::count(own.begin(), own.end(), x); };
+            listed.erase(std::remove_if(listed.begin(), listed.end(), lacking), listed.end());
+        }
         const bool all_zero =
             std::count(element_energies.begin(), element_energies.end(), 0) == kinds;
         for (Index i = 0; i < kinds; ++i) {

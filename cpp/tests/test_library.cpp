@@ -93,6 +93,12 @@ void test_bad_geometry(minidp_model* model) {
     CHECK(minidp_type(model, "Xe") == -1 && Chain().compute(model).status == 0);
 }
 
+minidp_model* open_any_head(const std::string& path) {
+    const minidp_inputs inputs{nullptr, nullptr, nullptr, 0, "hybrid"};
+    minidp_model* model = minidp_open(path.c_str(), nullptr);
+    return model ? model : minidp_open(path.c_str(), &inputs);
+}
+
 // A damaged file is refused by name. If it opens, as format 1 may with no checksum, it is safe to
 // run; with a checksum it must then be the same model.
 void test_damage(const std::string& path, double energy) {
@@ -112,7 +118,7 @@ void test_damage(const std::string& path, double energy) {
         if (trial % 4 == 3)
             bytes[bytes.find_first_of("0123456789", early / 2)] = '0' + random() % 10;
         std::ofstream(copy, std::ios::binary) << bytes;
-        minidp_model* model = minidp_open(copy.c_str(), nullptr);
+        minidp_model* model = open_any_head(copy);
         refused += !model;
         CHECK(model || std::string(minidp_error()).find(copy) == 0);
         if (!model) continue;
@@ -128,7 +134,7 @@ int main(int count, char** paths) {
     CHECK(count > 1 && !minidp_open("no such file", nullptr));
     for (int i = 1; i < count; ++i) {
         std::puts(paths[i]);
-        minidp_model* model = minidp_open(paths[i], nullptr);
+        minidp_model* model = open_any_head(paths[i]);
         CHECK(model);
         test_derivatives(model), test_bad_geometry(model);
         test_damage(paths[i], Chain().compute(model).energy);

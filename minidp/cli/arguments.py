@@ -13,7 +13,12 @@ def _data(command: ArgumentParser, name: str = "data", shown: str = "DATA") -> N
     command.add_argument("--read", action="append", default=[], metavar="key=value", help=words)
 
 
+def _head(command: ArgumentParser) -> None:
+    command.add_argument("--head", metavar="NAME", help="of a model with several")
+
+
 def _running(command: ArgumentParser) -> None:
+    _head(command)
     command.add_argument("--dtype", help="float32 or float64 (default: the model's)")
     command.add_argument("--device", default="auto", help="cpu, cuda or auto")
     command.add_argument(
@@ -99,11 +104,12 @@ def parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
 
     convert = command("import", commands.import_model)
     convert.add_argument("checkpoint", metavar="DEEPMD_CHECKPOINT", help="a .pt, or a frozen .pth")
-    convert.add_argument("--head", metavar="NAME", help="of a multi-task model")
+    _head(convert)
     _output(convert, "MODEL")
 
     export = command("export", commands.export_model)
     export.add_argument("model", metavar="MODEL")
+    _head(export)
     _output(export, "DEEPMD_CHECKPOINT")
 
     lammps = command("lammps", commands.lammps)

@@ -20,7 +20,7 @@ def _load(path: str, options: Namespace) -> "minidp.Potential":
     from minidp.config.loading import apply_overrides
 
     ops = apply_overrides({}, options.ops)
-    return minidp.load(path, dtype=options.dtype, ops=ops, device=options.device)
+    return minidp.load(path, dtype=options.dtype, ops=ops, device=options.device, head=options.head)
 
 
 def train(options: Namespace) -> None:
@@ -105,7 +105,9 @@ def import_model(options: Namespace) -> None:
 
 def export_model(options: Namespace) -> None:
     """Convert a model of DeePMD-kit's architecture to a checkpoint for it."""
-    minidp.export_deepmd(options.model, options.output, overwrite=options.overwrite)
+    minidp.export_deepmd(
+        options.model, options.output, overwrite=options.overwrite, head=options.head
+    )
     print(f"Wrote {options.output}")
 
 

@@ -19,6 +19,8 @@ def errors(metrics: Mapping[str, float | None]) -> str:
     frames = f"{metrics['frames']} frames"
     lines = [f"{frames:<20}{'MAE':>10}{'RMSE':>10}"]
     for label, target in TARGETS.items():
+        if f"{label}_mae" not in metrics:
+            continue
         unit, size = target.shown
         values = (metrics[f"{label}_{kind}"] for kind in ("mae", "rmse"))
         cells = "".join(f"{'-' if v is None else format(v / size, '.4g'):>10}" for v in values)
@@ -47,6 +49,11 @@ def _model(found: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "elements", " ".join(found["elements"])
     if untrained := [s for s in found["elements"] if s not in found["trained_elements"]]:
         yield "untrained", f"{' '.join(untrained)}: never seen with a neighbour"
+    heads = [
+        name + (" (with dipoles)" if x["dipoles"] else "") for name, x in found["heads"].items()
+    ]
+    if heads != ["default"]:
+        yield "heads", ", ".join(heads)
     yield "weights", f"{found['weights']:,}"
     yield "config", _settings({k: v for k, v in found["config"].items() if k != "elements"})
     long = "curve", "examples"
@@ -60,7 +67,8 @@ def _data(found: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "elements", _counted({key: n["frames"] for key, n in found["elements"].items()})
     yield "periodicity", _counted(found["periodicity"])
     for label, keys in found["labels"].items():
-        yield label, _counted(keys)
+        if keys or label != "dipole":
+            yield label, _counted(keys)
     yield "all keys", _counted(found["keys"])
     if found["shortest"]:
         yield (

@@ -13,7 +13,7 @@ from pydantic import (
     model_serializer,
 )
 
-from minidp.config.model import known_elements
+from minidp.config.model import HeadName, known_elements
 from minidp.config.section import Fraction, Path, Section, generated
 from minidp.core.elements import from_kinds
 from minidp.core.targets import SHEARS, TARGETS
@@ -71,6 +71,8 @@ class Reading(_LabelKeys):
 
     format: str | None = None
     """One of ASE's formats, or `dpdata:` and one of dpdata's. Default: from the file."""
+    head: HeadName | None = None
+    """The name of the frames' level of theory. Each gets [a head](heads.md) of the model."""
     weight_key: str | None = None
     """The key of a frame's weight in the loss. Default: `config_weight` or `weight`."""
     length_unit: Annotated[str, _one_of(LENGTHS)] | None = None

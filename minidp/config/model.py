@@ -19,7 +19,7 @@ FAMILIES = {
     "dpa3": "minidp.models.dpa3.config",
     "equivariant": "minidp.models.equivariant.config",
 }
-DEFAULT_FAMILY = "dpa3"
+DEFAULT_FAMILY, DEFAULT_HEAD = "dpa3", "default"
 
 
 def _activation(name: str) -> str:
@@ -37,6 +37,13 @@ def known_elements(symbols: list[str]) -> list[str]:
     return symbols
 
 
+def _head_name(name: str) -> str:
+    if not (name.isprintable() and re.fullmatch(r"\S{1,64}", name)):
+        raise ValueError(f"{name[:70]!r} cannot name a head. Use up to 64 characters and no space.")
+    return name
+
+
+HeadName = Annotated[str, AfterValidator(_head_name)]
 Activation = Annotated[str, AfterValidator(_activation)]
 Elements = Annotated[list[str], Field(min_length=1), AfterValidator(known_elements)]
 Width = Annotated[int, Field(ge=1, le=4096)]
@@ -129,6 +136,14 @@ class ModelConfig(SharedKeys):
         return {}
 
 
+class Head(Section):
+    """One level of theory. It has its own element energies and read-outs."""
+
+    name: HeadName = DEFAULT_HEAD
+    elements: list[str] | None = None  # those in its data; an only head needs no list
+    dipole_charges: list[float] = []  # noqa: RUF012  # of the frames whose dipoles it has learnt
+
+
 class Architecture(SharedKeys):
     """A `ModelConfig` with nothing left open. Model files store every key."""
 
@@ -136,6 +151,7 @@ class Architecture(SharedKeys):
     cutoff: Radius
     edge_norm: PositiveFloat
     energy_scale: PositiveFloat
+    heads: Annotated[list[Head], Field(min_length=1, max_length=256)] = [Head()]  # noqa: RUF012
 
     @property
     def reach(self) -> Reach:

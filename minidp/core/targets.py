@@ -8,9 +8,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from minidp.core.structure import Structure
-from minidp.core.units import ENERGIES, FORCES, STRESSES
+from minidp.core.units import DIPOLES, ENERGIES, FORCES, STRESSES
 
 SHEARS = ("yz", "xz", "xy")  # in Voigt order
+NO_PERIODIC_DIPOLE = (
+    "a periodic cell has no one dipole, since it changes with where the cell is cut. "
+    "For a whole molecule in a box, set pbc to false."
+)
 
 
 def voigt_places(shears: str) -> list[int]:
@@ -31,6 +35,7 @@ class Target:
     per_atom: bool = False  # or one for the frame
     optional: bool = False  # learnt where the data has it, and required only if given a weight
     periodic: bool = False  # it means nothing without a periodic cell
+    extra: bool = False  # it has its own read-out, and is mentioned only where the data has it
     # Errors are for the output over this. An `extensive` label is divided by it too.
     divisor: Callable[[Structure], float] | None = None
     extensive: bool = False
@@ -82,5 +87,17 @@ TARGETS = {
         optional=True,
         periodic=True,
         divisor=lambda structure: structure.volume,
+    ),
+    "dipole": Target(
+        output="dipole",
+        keys="dipoles?|dipole_moment",
+        units=DIPOLES,
+        shown=("e·Å", 1.0),
+        weight=1.0,
+        weighs="the mean length of the dipole error, in e·Å",
+        unit_help="`e*Angstrom` (default), `Debye`, `e*Bohr`. Required in the same case.",
+        rank=1,
+        optional=True,
+        extra=True,
     ),
 }

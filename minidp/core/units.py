@@ -11,6 +11,7 @@ LENGTHS = {"Angstrom": 1.0, "Bohr": units.Bohr, "nm": units.nm}
 FORCES = {f"{e}/{r}": ENERGIES[e] / LENGTHS[r] for e in ENERGIES for r in LENGTHS}
 STRESSES = {f"{e}/{r}^3": ENERGIES[e] / LENGTHS[r] ** 3 for e in ENERGIES for r in LENGTHS}
 STRESSES |= {"GPa": units.GPa, "kbar": units.GPa / 10, "bar": units.bar}
+DIPOLES = {"e*Angstrom": 1.0, "Debye": units.Debye, "e*Bohr": units.Bohr}
 
 _SPELLINGS = {
     r"(å|angstroe?ms?|ang\b\.?|\baa?\b)": "angstrom",
@@ -19,8 +20,11 @@ _SPELLINGS = {
     r"\bbohrs\b": "bohr",
     r"_mol\b": "/mol",
     r"^kb$": "kbar",
+    r"^e[*·.]?(a|angstrom)$": "e*angstrom",
+    r"^e[*·.]?(a0|bohr)$": "e*bohr",
+    r"^d$": "debye",
 }
-_ATOMIC = ("Hartree", "Bohr", "Hartree/Bohr", "Hartree/Bohr^3")
+_ATOMIC = ("Hartree", "Bohr", "Hartree/Bohr", "Hartree/Bohr^3", "e*Bohr")
 
 
 def unit_name(text: str, sizes: Mapping[str, float]) -> str | None:

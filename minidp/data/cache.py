@@ -74,7 +74,7 @@ def write_cache(path: Path, frames: Iterable[Frame], header: dict[str, Any]) -> 
     with atomic_file(path) as file:
         for frame in frames:
             words = frame.structure.source, frame.group, frame.keys_used, frame.keys_seen
-            row = _row(frame, kinds.setdefault(words, len(kinds)))
+            row = _row(frame, kinds.setdefault((*words, frame.head), len(kinds)))
             file.write(row.tobytes())
             offsets.append(offsets[-1] + len(row))
             sizes.append(len(frame))
@@ -93,7 +93,7 @@ class MappedFrames:
         count = self.header["frames"]
         tables = np.frombuffer(self._map, np.int64, 2 * count + 1, end - 8 * (2 * count + 1))
         self._offsets, self.sizes = tables[: count + 1], tables[count + 1 :].astype(np.int32)
-        self._kinds = [(a, b, tuple(c), tuple(d)) for a, b, c, d in self.header["kinds"]]
+        self._kinds = [(a, b, tuple(c), tuple(d), e) for a, b, c, d, e in self.header["kinds"]]
         self._reads = 0
 
     @classmethod
@@ -116,7 +116,7 @@ class MappedFrames:
             if length:
                 parts[name], start = row[start : start + length], start + length
         number, kind, weight = parts["scalars"].tolist()
-        source, group, used, seen = self._kinds[int(kind)]
+        source, group, used, seen, head = self._kinds[int(kind)]
         structure = Structure(
             numbers=parts.get("numbers", row[:0]).astype(np.int64),
             positions=parts.get("positions", row[:0]).reshape(-1, 3),
@@ -133,4 +133,4 @@ class MappedFrames:
         }
         weights = zip(TARGETS, parts.get("weights", row[:0]).tolist(), strict=False)
         label_weights = {name: value for name, value in weights if value != 1}
-        return Frame(structure, labels, weight, group, used, seen, label_weights)
+        return Frame(structure, labels, weight, group, used, seen, label_weights, head)

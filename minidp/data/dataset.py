@@ -51,6 +51,11 @@ class Batch:
     graph: Graph
     labels: dict[str, Label]
 
+    @property
+    def head(self) -> str | None:
+        """A batch is of one head."""
+        return self.frames[0].head
+
 
 def _label(frames: Sequence[Frame], name: str, device: torch.device) -> Label:
     target = TARGETS[name]
@@ -101,6 +106,12 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.frames)
 
+    def by_head(self) -> dict[str | None, "Dataset"]:
+        return {
+            head: self if own is self.frames else Dataset(own, self.reach, cache=False)
+            for head, own in self.frames.by_head.items()
+        }
+
     def neighbors(self, index: int) -> Neighbors:
         if index in self._cache:
             return self._cache[index]
@@ -118,5 +129,10 @@ class Dataset:
 
     def in_order(self, model: GraphBuilder, part: int = 0, parts: int = 1) -> Iterator[Batch]:
         """Every frame once, in batches of bounded size; or one of several parts of them."""
-        for run in islice(group_by_atoms(self.frames.sizes, PREDICT_ATOMS), part, None, parts):
-            yield self.batch(range(len(self))[run], model)
+        runs = (
+            own[run]
+            for own in self.frames.heads.values()
+            for run in group_by_atoms(self.frames.sizes[own], PREDICT_ATOMS)
+        )
+        for indices in islice(runs, part, None, parts):
+            yield self.batch(indices.tolist(), model)

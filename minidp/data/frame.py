@@ -64,6 +64,7 @@ class Frame:
     keys_used: tuple[str, ...]  # where the labels and weights came from
     keys_seen: tuple[str, ...]  # everything that the source holds, for error messages
     label_weights: Mapping[str, float] = field(default_factory=dict)  # those that are not 1
+    head: str | None = None  # its level of theory, where its source names one
 
     def __len__(self) -> int:
         return len(self.structure)

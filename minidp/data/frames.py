@@ -52,6 +52,19 @@ class Frames:
         numbers = {number for frame in self for number in frame.structure.numbers.tolist()}
         return [chemical_symbols[number] for number in sorted(numbers)]
 
+    @cached_property
+    def heads(self) -> dict[str | None, np.ndarray]:
+        """Which frames each head has, in the order that the heads appear."""
+        codes: dict[str | None, int] = {}
+        each = np.fromiter((codes.setdefault(frame.head, len(codes)) for frame in self), np.int32)
+        return {head: np.flatnonzero(each == code) for head, code in codes.items()}
+
+    @cached_property
+    def by_head(self) -> dict[str | None, "Frames"]:
+        if len(self.heads) == 1:
+            return dict.fromkeys(self.heads, self)
+        return {head: self.select(which) for head, which in self.heads.items()}
+
     def has(self, label: str) -> bool:
         return any(label in frame.labels for frame in self)
 

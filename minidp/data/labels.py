@@ -11,8 +11,9 @@ import numpy as np
 from ase.stress import full_3x3_to_voigt_6_stress
 
 from minidp.config import Source
+from minidp.core.errors import StructureError
 from minidp.core.structure import Structure
-from minidp.core.targets import TARGETS, voigt_places
+from minidp.core.targets import NO_PERIODIC_DIPOLE, TARGETS, voigt_places
 from minidp.core.units import ENERGIES, LENGTHS, unit_name
 from minidp.data.frame import Entry, Frame
 from minidp.data.keys import PLURALS, candidates, companion, quantity_of, weight_key
@@ -195,6 +196,28 @@ def _choose(entry: Entry, source: Source, structure: Structure, label: str) -> _
     )
 
 
+def _dipole(entry: Entry, source: Source, structure: Structure, label: str) -> _Label | None:
+    """Much data holds one that nobody means to learn. Unless its key is set, a fault in it costs
+    only this label."""
+    given = getattr(source, f"{label}_key")
+    names = candidates(label, tuple(entry.found), given)
+    if not names or (entry.known_units and not given):  # DFT codes differ in its origin and axes
+        return None
+    if structure.pbc.any():
+        problem = NO_PERIODIC_DIPOLE
+    elif given:
+        return _choose(entry, source, structure, label)
+    elif any(np.size(entry.found[name]) != 3 for name in names):
+        problem = f"it must be three numbers for the frame. Choose another with {label}_key."
+    else:
+        try:
+            return _choose(entry, source, structure, label)
+        except StructureError as error:
+            problem = error.problem
+    warnings.warn(f"{structure.source}: '{names[0]}' is not read: {problem}", stacklevel=2)
+    return None
+
+
 def declares_other_units(entry: Entry) -> bool:
     for quantity in (*TARGETS, "length"):
         place, sizes = companion("unit", quantity, "", tuple(entry.found)), _sizes(quantity)
@@ -212,7 +235,8 @@ def in_angstrom(entry: Entry, source: Source) -> Structure:
 
 def labelled_frame(entry: Entry, source: Source) -> Frame:
     structure, keys = in_angstrom(entry, source), tuple(entry.found)
-    chosen = {name: x for name in TARGETS if (x := _choose(entry, source, structure, name))}
+    readers = {name: _dipole if name == "dipole" else _choose for name in TARGETS}
+    chosen = {n: x for n, read in readers.items() if (x := read(entry, source, structure, n))}
     used = [label.key for label in chosen.values()]
     place = source.weight_key or weight_key(keys)
     if not source.weight_key and place == "weight" and isinstance(entry.found[place], str):
@@ -232,4 +256,5 @@ def labelled_frame(entry: Entry, source: Source) -> Frame:
         keys_used=tuple(used),
         keys_seen=keys,
         label_weights={name: x.weight for name, x in chosen.items() if x.weight != 1},
+        head=source.head,
     )

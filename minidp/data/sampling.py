@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from minidp.config import TrainingConfig
+from minidp.core.targets import TARGETS
 from minidp.data.frame import Frame
 from minidp.data.frames import Frames
 from minidp.graph import group_by_atoms
@@ -18,19 +19,21 @@ LEAST_GROUP, GROUP_TRIES = 3, 20  # frames
 def _kinds(frame: Frame) -> set[object]:
     inputs = frame.structure.inputs
     states = {(k, x) for k in ("charge", "spin") for x in inputs.get(k, ()) if x % 1 == 0}
-    return {*frame.structure.numbers.tolist(), *states}
+    extras = {name for name in frame.labels if TARGETS[name].extra}
+    return {(frame.head, kind) for kind in (*frame.structure.numbers.tolist(), *states, *extras)}
 
 
 def split(
     frames: Frames, fraction: float, seed: int, every_group: bool = True
 ) -> tuple[Frames, Frames]:
-    """Training and validation frames. Training keeps every element, every charge and spin,
-    and isolated atoms. With `every_group`, each group that can spare a frame is in both."""
+    """Training and validation frames. Each head's training keeps every element, every charge and
+    spin, and isolated atoms. With `every_group`, each group that can spare a frame is in both.
+    """
     order = np.random.default_rng(seed).permutation(len(frames))
     count = min(max(1, round(fraction * len(frames))), MOST_SPLIT_OFF) if fraction else 0
     known: set[object] = set()
     held = np.zeros(len(frames), bool)
-    groups: dict[str, list[int]] = defaultdict(list)
+    groups: dict[tuple[str | None, str], list[int]] = defaultdict(list)
     for index in order if count else ():
         frame, spare = frames[index], False
         if (kinds := _kinds(frame)) <= known:
@@ -41,8 +44,9 @@ def split(
         if not every_group and not count:
             break
         # The first few of each group, with those that must stay in training as −1.
-        if every_group and (held[index] or len(groups[frame.group]) < GROUP_TRIES):
-            groups[frame.group].append(index if spare else -1)
+        own = groups[frame.head, frame.group]
+        if every_group and (held[index] or len(own) < GROUP_TRIES):
+            own.append(index if spare else -1)
     for group in groups.values():
         spares = [index for index in group if index >= 0]
         if spares and len(group) >= LEAST_GROUP and not held[spares].any():
@@ -62,29 +66,35 @@ def _filled(sizes: Iterable[int], least: int) -> Iterator[int]:
 
 
 class Sampler:
-    """Shuffled batches. Each epoch follows from the seed alone, so a run resumes anywhere."""
+    """Shuffled batches, each of one head. An epoch follows from the seed alone, so a run resumes
+    anywhere."""
 
-    def __init__(self, sizes: np.ndarray, config: TrainingConfig) -> None:
-        self._sizes, self._config, self._epoch = sizes, config, -1
+    def __init__(self, frames: Frames, config: TrainingConfig) -> None:
+        self._frames, self._config, self._epoch = frames, config, -1
+
+    def _stops(self, sizes: np.ndarray) -> Iterator[int]:
+        config = self._config
+        if config.batch_size:
+            return _filled(np.ones_like(sizes), config.batch_size)
+        if config.batch_min_atoms:
+            return _filled(sizes, config.batch_min_atoms)
+        return (run.stop for run in group_by_atoms(sizes, config.batch_atoms or BATCH_ATOMS))
 
     def _shuffle(self, epoch: int) -> None:
         if self._epoch == epoch:
             return
-        config, self._epoch = self._config, epoch
-        self._order = np.random.default_rng([config.seed, epoch, 1]).permutation(len(self._sizes))
-        sizes = self._sizes[self._order]
-        if config.batch_size:
-            stops = _filled(np.ones_like(sizes), config.batch_size)
-        elif config.batch_min_atoms:
-            stops = _filled(sizes, config.batch_min_atoms)
-        else:
-            stops = (run.stop for run in group_by_atoms(sizes, config.batch_atoms or BATCH_ATOMS))
-        self._stops = np.fromiter(stops, np.int32)
+        rng, self._epoch = np.random.default_rng([self._config.seed, epoch, 1]), epoch
+        orders, ends = [rng.permutation(own) for own in self._frames.heads.values()], [0]
+        for order in orders:
+            ends += [ends[-1] + stop for stop in self._stops(self._frames.sizes[order])]
+        self._order, self._runs = np.concatenate(orders), np.stack([ends[:-1], ends[1:]], 1)
+        if len(orders) > 1:
+            rng.shuffle(self._runs)
 
     def count(self, epoch: int) -> int:
         self._shuffle(epoch)
-        return len(self._stops)
+        return len(self._runs)
 
     def batch(self, epoch: int, number: int) -> list[int]:
         self._shuffle(epoch)
-        return self._order[self._stops[number - 1] if number else 0 : self._stops[number]].tolist()
+        return self._order[slice(*self._runs[number])].tolist()

@@ -106,12 +106,12 @@ def _check_units(files: Sequence[File], shared: Reading) -> None:
 
 
 def find_files(sources: Sequence[Source], shared: Reading | None = None) -> list[File]:
-    """In order. A file that several sources name is read once, as the last of them says."""
-    files: dict[tuple[Path, str], File] = {}
+    """In order. A file that several sources of a head name is read once, as the last says."""
+    files: dict[tuple[Path, str, str | None], File] = {}
     for source in sources:
-        found: dict[tuple[Path, str], File] = {}
+        found: dict[tuple[Path, str, str | None], File] = {}
         for file in _files(source):
-            found.setdefault((file.path.resolve(), file.inside), file)
+            found.setdefault((file.path.resolve(), file.inside, source.head), file)
         if not found:
             kinds = source.format or ".xyz, .extxyz, .traj, .db or DeePMD data, or DFT output"
             raise InputError(f"{source.path}: holds no {kinds}. Check the path, or name the files.")

@@ -29,8 +29,9 @@ class Breakdown:
     def _add_batch(self, batch: Batch, errors: dict[str, np.ndarray]) -> None:
         taken = dict.fromkeys(errors, 0)
         for frame in batch.frames:
-            fits = frame.group in self.groups or len(self.groups) < GROUPS
-            group = self.groups[frame.group if fits else "(all others)"]
+            key = f"{frame.head}: {frame.group}" if frame.head else frame.group
+            fits = key in self.groups or len(self.groups) < GROUPS
+            group = self.groups[key if fits else "(all others)"]
             group.frames += 1
             if any(TARGETS[name].per_atom for name in frame.labels):
                 for number in np.unique(frame.structure.numbers):
@@ -51,7 +52,7 @@ class Breakdown:
         if target.extensive and target.divisor:
             labels = labels / target.divisor(structure)
         if name == "energy":  # or the plot would show only that compositions differ
-            energies = self.potential.element_energies.cpu().numpy()
+            energies = self.potential.with_head(frame.head).element_energies.cpu().numpy()
             labels = labels - energies[self.potential.types(structure)].mean()
         count = errors[0].size * (self._atoms if target.per_atom else self._frames)
         if (shown := self._rng.random(len(labels)) < POINTS / count).any():

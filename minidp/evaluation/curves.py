@@ -31,7 +31,7 @@ def example_structures(potential: Potential) -> list[Atoms]:
     except (TypeError, ValueError) as error:
         raise InputError(f"{potential.source}: its examples are damaged. Copy it again.") from error
     with suppress(ValueError, RuntimeError):  # several elements, or no simple crystal
-        (symbol,) = potential.trained_elements
+        (symbol,) = potential.head_elements
         return [bulk(symbol)]
     return []
 
@@ -57,7 +57,7 @@ def _inputs(potential: Potential, examples: list[Atoms]) -> dict[str, Any]:
 
 
 def _pairs(potential: Potential, examples: list[Atoms]) -> Iterator[tuple[str, str]]:
-    groups = [*(atoms.symbols.species() for atoms in examples), potential.trained_elements]
+    groups = [*(atoms.symbols.species() for atoms in examples), potential.head_elements]
     pairs = (p for group in groups for p in combinations_with_replacement(sorted(group), 2))
     return islice(dict.fromkeys(pairs), MOST_DIMERS)
 
@@ -132,7 +132,7 @@ def energy_curves(potential: Potential, seconds: float) -> dict[str, Any]:
         tried = "Its element's usual crystal stands in" if examples else "Only dimers were tried"
         notes.append(f"The file records no structure of its training data. {tried}.")
     known = potential.origin.get("lone_elements")
-    if lacking := [symbol for symbol in potential.trained_elements if symbol not in (known or ())]:
+    if lacking := [symbol for symbol in potential.head_elements if symbol not in (known or ())]:
         holds = "The file records" if known is None else "The training data holds"
         notes.append(
             f"{holds} no isolated atoms of {', '.join(lacking)}, so cohesive and dissociation "

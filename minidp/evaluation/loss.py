@@ -1,20 +1,34 @@
 """The loss: weighted means over each target's errors."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from minidp.data import Batch
 from minidp.data.dataset import Label
-from minidp.potential import Output
+from minidp.potential import Output, Potential
+
+
+def evaluate_batch(
+    potential: Potential, batch: Batch, training: bool = False, table_noise: Tensor | None = None
+) -> Output:
+    """At the batch's head, with dipoles only where there are labels for them."""
+    potential = potential.with_head(batch.head)
+    output = potential.evaluate(batch.graph, training, table_noise=table_noise)
+    if "dipole" not in batch.labels or not potential.has_dipoles:
+        return output
+    structures = [frame.structure for frame in batch.frames]
+    return replace(output, dipole=potential.dipoles(batch.graph, structures, training, table_noise))
 
 
 def label_errors(output: Output, batch: Batch) -> dict[str, Tensor]:
     """Prediction minus label, one row for each frame or atom that has the label."""
     return {
-        name: label.errors(getattr(output, label.target.output))
+        name: label.errors(predicted)
         for name, label in batch.labels.items()
+        if (predicted := getattr(output, label.target.output)) is not None
     }
 
 

@@ -1,6 +1,7 @@
 """Errors over a whole data set."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 from ase.stress import full_3x3_to_voigt_6_stress as voigt
@@ -10,10 +11,10 @@ from minidp.core.memory import explained_memory_errors
 from minidp.core.targets import TARGETS
 from minidp.data import Batch, Dataset
 from minidp.data.frame import names
-from minidp.evaluation.loss import label_errors, summed_loss
+from minidp.evaluation.loss import evaluate_batch, label_errors, summed_loss
 from minidp.potential import Potential
 
-Metrics = dict[str, float | None]
+Metrics = dict[str, Any]
 Observer = Callable[[Batch, dict[str, np.ndarray]], None]
 
 
@@ -24,6 +25,7 @@ class Errors:
         self.frames = 0
         # For each label: components, their absolute values, their squares; rows, their loss.
         self.sums = {name: np.zeros(5) for name in TARGETS}
+        self.heads: dict[str, Errors] = {}  # where the model has several
 
     def add(self, name: str, errors: np.ndarray, loss: float = 0.0) -> None:
         absolute, squared = np.abs(errors).sum(), np.square(errors).sum()
@@ -32,8 +34,12 @@ class Errors:
     def metrics(self) -> Metrics:
         result: Metrics = {"frames": self.frames}
         for name, (count, absolute, squared, _, _) in self.sums.items():
+            if TARGETS[name].extra and not count:
+                continue
             result[f"{name}_mae"] = float(absolute / count) if count else None
             result[f"{name}_rmse"] = float(squared / count) ** 0.5 if count else None
+        if self.heads:
+            result["heads"] = {head: errors.metrics() for head, errors in self.heads.items()}
         return result
 
     def loss(self, weights: Mapping[str, float]) -> float:
@@ -51,11 +57,13 @@ def measure(
     observer: Observer | None = None,
 ) -> Errors:
     """On all the frames, or on one of several parts of them."""
-    result = Errors()
+    result, heads = Errors(), {head: Errors() for head in data.frames.heads}
+    for head, own in data.frames.heads.items():
+        heads[head].frames = len(own)
     for batch in data.in_order(potential, part, parts):
-        potential.warn_of_untrained_elements(batch.graph)
+        potential.with_head(batch.head).warn_of_untrained_elements(batch.graph)
         found = {}
-        for name, errors in label_errors(potential.evaluate(batch.graph), batch).items():
+        for name, errors in label_errors(evaluate_batch(potential, batch), batch).items():
             components = errors.cpu().numpy()
             found[name] = voigt(components) if TARGETS[name].rank == 2 else components
             if not np.isfinite(components).all():
@@ -63,10 +71,14 @@ def measure(
                     f"the predicted {name} is not finite on one of: {names(batch.frames)}. "
                     "Check these frames; in training, lower training.learning_rate."
                 )
-            result.add(name, found[name], summed_loss(errors, batch.labels[name], loss).item())
+            summed = summed_loss(errors, batch.labels[name], loss).item()
+            for sums in (result, heads[batch.head]):
+                sums.add(name, found[name], summed)
         if observer:
             observer(batch, found)
     result.frames = len(data)
+    if len(potential.heads) > 1:
+        result.heads = {head: errors for head, errors in heads.items() if head}
     return result
 
 
@@ -74,5 +86,5 @@ def summary(metrics: Mapping[str, float | None]) -> str:
     return "  ".join(
         f"{name} {value / target.shown[1]:.4g} {target.shown[0]}"
         for name, target in TARGETS.items()
-        if (value := metrics[f"{name}_rmse"]) is not None
+        if (value := metrics.get(f"{name}_rmse")) is not None
     )

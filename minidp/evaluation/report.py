@@ -89,9 +89,12 @@ def _shown(value: float | None, name: str) -> str:
 
 def _table(rows: Mapping[str, Errors]) -> dict[str, Any]:
     metrics = {key: errors.metrics() for key, errors in rows.items()}
-    names = [n for n in TARGETS if any(row[f"{n}_mae"] is not None for row in metrics.values())]
+    names = [n for n in TARGETS if any(row.get(f"{n}_mae") is not None for row in metrics.values())]
     cells = {
-        key: [row["frames"], *(_shown(row[f"{n}_{k}"], n) for n in names for k in ("mae", "rmse"))]
+        key: [
+            row["frames"],
+            *(_shown(row.get(f"{n}_{k}"), n) for n in names for k in ("mae", "rmse")),
+        ]
         for key, row in metrics.items()
     }
     return {"labels": [f"{name} ({TARGETS[name].shown[0]})" for name in names], "rows": cells}
@@ -138,13 +141,14 @@ def write_report(path: PathLike, model: str, data: str, breakdown: Breakdown, cu
         for name, rows in breakdown.worst.items()
         if rows
     }
+    heads = breakdown.overall.heads
     _write(
         path,
         model,
         breakdown.potential,
-        energy_curves(breakdown.potential, CURVE_SECONDS),
+        energy_curves(breakdown.potential.with_head(next(iter(heads), None)), CURVE_SECONDS),
         data=data,
-        overall=_table({"all": breakdown.overall}),
+        overall=_table(heads or {"all": breakdown.overall}),
         groups=_table(breakdown.groups),
         elements=_table(dict(sorted(breakdown.elements.items()))),
         worst=worst,

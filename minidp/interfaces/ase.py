@@ -9,6 +9,7 @@ from ase import Atoms
 from ase.calculators import calculator
 
 from minidp.core.structure import Structure, frame_inputs
+from minidp.core.targets import NO_PERIODIC_DIPOLE
 from minidp.ops.search import search_for
 from minidp.potential import Model, as_potential
 from minidp.potential.ensemble import Ensemble, force_deviations, mean
@@ -43,8 +44,8 @@ class Calculator(calculator.Calculator):
 
     `model` is a model file or a potential. A list of them gives their mean, and the properties
     `force_deviation` (the largest of each atom's `force_deviations`, in eV/Å) and
-    `energy_deviation` (eV/atom). `dtype`, `ops` and `device` are as in `minidp.load`; for a
-    potential, they default to its own.
+    `energy_deviation` (eV/atom). `dtype`, `ops`, `device` and `head` are as in `minidp.load`; for
+    a potential, they default to its own. A model that has learnt dipoles has `dipole` too.
 
     The property `novelty` is the largest of each atom's `novelties`; above 1 is outside the
     training data. Once it has been asked for, each evaluation includes it.
@@ -59,15 +60,18 @@ class Calculator(calculator.Calculator):
         dtype: str | torch.dtype | None = None,
         ops: Mapping[str, Any] | None = None,
         device: str | torch.device | None = None,
+        head: str | None = None,
     ) -> None:
         super().__init__()
         models: Any = model if isinstance(model, list | tuple) else [model]
-        members = [as_potential(each, dtype, ops, device) for each in models]
+        members = [as_potential(each, dtype, ops, device, head) for each in models]
         self._ensemble = None if len(members) == 1 else Ensemble(members)
         self.potential = members[0]
         self._search = search_for(self.potential.reach, self.potential.device)
         if self._ensemble:
             self.implemented_properties = self.implemented_properties + _DEVIATIONS
+        if all(member.has_dipoles for member in members):
+            self.implemented_properties = [*self.implemented_properties, "dipole"]
         self._inputs: dict[str, bytes] = {}
         self._novelty = False
 
@@ -106,9 +110,11 @@ class Calculator(calculator.Calculator):
         structure = Structure.from_atoms(self.atoms, "the calculator's atoms")
         atom_stress = "stresses" in (properties or ())
         novelty = self._novelty or any(name in _NOVELTIES for name in properties or ())
+        if (dipole := "dipole" in (properties or ())) and structure.pbc.any():
+            raise structure.error(NO_PERIODIC_DIPOLE)
         unlisted: dict[str, Any] = {}
         if self._ensemble:
-            each = self._ensemble.predict(structure, atom_stress, novelty=novelty)
+            each = self._ensemble.predict(structure, atom_stress, novelty=novelty, dipole=dipole)
             result, deviations = mean(each), force_deviations(each)
             spread = float(np.std([member.energy for member in each])) / len(structure)
             values = float(deviations.max()), deviations, spread
@@ -116,7 +122,7 @@ class Calculator(calculator.Calculator):
         else:
             found = [self._search.find(structure)]
             (result,) = self.potential.predict_batch(
-                [structure], atom_stress, False, found, novelty
+                [structure], atom_stress, False, found, novelty, dipole
             )
         if result.novelties is not None:
             unlisted |= {"novelty": float(result.novelties.max()), "novelties": result.novelties}

@@ -45,8 +45,9 @@ class Lammps:
         *,
         arguments: Sequence[str] = (),
         info: dict[str, Any] | None = None,
+        head: str | None = None,
     ) -> None:
-        self._potential, self._inputs = as_potential(model), frame_inputs(info or {})
+        self._potential, self._inputs = as_potential(model, head=head), frame_inputs(info or {})
         if unknown := [symbol for symbol in elements if symbol not in self._potential.elements]:
             raise InputError(
                 f"the model does not know {', '.join(unknown)}; it knows "

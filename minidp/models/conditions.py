@@ -54,6 +54,12 @@ def charge_and_spin(structure: Structure, model: Architecture | ModelConfig) -> 
     return result
 
 
+def total_charge(structure: Structure, model: Architecture | ModelConfig) -> float:
+    if model.charge_spin:
+        return charge_and_spin(structure, model)[0]
+    return _input(structure, "charge", 1, 0, "").item()
+
+
 def frame_parameters(structure: Structure, model: Architecture | ModelConfig) -> np.ndarray:
     if not model.frame_parameters:
         return np.empty(0)

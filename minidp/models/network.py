@@ -24,7 +24,7 @@ A = TypeVar("A", bound=Architecture)
 
 
 class Network(nn.Module, ABC, Generic[A]):
-    """`type_embedding`, the family's body, then `fitting`. The body sees only edge vectors.
+    """`type_embedding`, the family's body, then a read-out. The body sees only edge vectors.
 
     The weights are unset until `initialize` or `load_state_dict`.
     """
@@ -37,7 +37,13 @@ class Network(nn.Module, ABC, Generic[A]):
         self.model = model
         self.type_embedding = TypeEmbedNet(model)
         self.build()
-        self.fitting = FittingNet(model)
+        self.fitting = FittingNet(model)  # the first head's energies
+        self.heads, self.dipoles = nn.ModuleDict(), nn.ModuleDict()  # by their heads' numbers
+        for index, head in enumerate(model.heads):
+            if index:
+                self.heads[str(index)] = FittingNet(model, first=False)
+            if head.dipole_charges:
+                self.dipoles[str(index)] = FittingNet(model, first=False)
         self.repulsion = Repulsion(model) if model.repulsion else None
         self.to(getattr(torch, model.precision))
 
@@ -91,8 +97,15 @@ class Network(nn.Module, ABC, Generic[A]):
             weight.copy_(drawn / fan**0.5)
         if style == "fan_in":
             self.rescale_drawn_weights()
-            self.fitting.output.weight.mul_(0.5)
+            for head in range(len(self.model.heads)):
+                self.readout(head).output.weight.mul_(0.5)
+        for key in self.dipoles:
+            self.readout(int(key), dipole=True).output.weight.zero_()
         return self
+
+    def readout(self, head: int, dipole: bool = False) -> FittingNet:
+        found: Any = self.dipoles if dipole else self.heads
+        return found[str(head)] if head or dipole else self.fitting
 
     @property
     def weight_count(self) -> int:
@@ -110,8 +123,8 @@ class Network(nn.Module, ABC, Generic[A]):
         )
         return NativeKernels(model.family, model.precision, self.kernel_settings(), fitting)
 
-    def native_weights(self) -> list[Tensor]:
-        return [*self.kernel_weights(), *self.fitting.kernel_weights()]
+    def native_weights(self, readout: FittingNet | None = None) -> list[Tensor]:
+        return [*self.kernel_weights(), *(readout or self.fitting).kernel_weights()]
 
     def revision(self) -> Iterator[tuple[int, int]]:
         """Changes whenever a weight does."""

@@ -1,4 +1,4 @@
-"""From an atom's last features to its energy."""
+"""A read-out: from an atom's last features to one number, such as its energy."""
 
 from itertools import pairwise
 from typing import Any
@@ -32,7 +32,8 @@ class FittingNet(nn.Module):
     parameter_scale: Tensor
     head: Tensor  # constant inputs
 
-    def __init__(self, model: Architecture) -> None:
+    def __init__(self, model: Architecture, first: bool = True) -> None:
+        """The `first` makes the conditions for all of a model's read-outs."""
         super().__init__()
         phi = Activation.named(model.fitting_activation)
         widths = [model.node_dim + model.condition_dim, *model.fitting_dims]
@@ -42,7 +43,7 @@ class FittingNet(nn.Module):
         ]
         self.hidden = nn.Sequential(*self.layers)
         self.output = Linear([widths[-1]], 1)
-        if model.condition_dim:
+        if model.condition_dim and first:
             self.register_buffer("parameter_mean", torch.zeros(model.frame_parameters))
             self.register_buffer("parameter_scale", torch.ones(model.frame_parameters))
             self.register_buffer("head", torch.zeros(model.condition_dim - model.frame_parameters))

@@ -9,7 +9,8 @@ from minidp.core.errors import InputError
 from minidp.core.structure import Reach, Structure
 from minidp.native.edges import NeighborSearch
 from minidp.ops.search import search_for
-from minidp.potential.potential import Potential, Prediction
+from minidp.potential.potential import Potential
+from minidp.potential.results import Prediction
 
 
 class Ensemble:

@@ -14,7 +14,7 @@ from minidp.core.storage import Stored, damaged, read_file
 from minidp.models.network import build_network
 from minidp.ops.dispatch import device_for, resolve_device
 from minidp.potential.migrations import migrate
-from minidp.potential.potential import Potential
+from minidp.potential.potential import Potential, energies_name
 
 Model = PathLike | Potential
 Dtype = str | torch.dtype | None
@@ -39,7 +39,8 @@ def assemble(
     with torch.inference_mode(False):
         network = build_network(model, "meta")  # a damaged header must not make us allocate
         shapes = {name: weight.shape for name, weight in network.state_dict().items()}
-        expected = shapes | {"element_energies": torch.Size([len(model.elements)])}
+        tables = [energies_name(head) for head in range(len(model.heads))]
+        expected = shapes | dict.fromkeys(tables, torch.Size([len(model.elements)]))
         for name in sorted(expected.keys() | tensors.keys()):
             found = tensors.get(name)
             if found is None or found.shape != expected.get(name) or not found.isfinite().all():
@@ -48,7 +49,7 @@ def assemble(
         kind = getattr(torch, model.precision)
         weights = {name: tensors[name].to(kind, copy=True) for name in shapes}
         network.load_state_dict(weights, assign=True)
-        energies = tensors["element_energies"].clone()
+        energies = torch.stack([tensors[name] for name in tables])
         potential = Potential(
             network, energies, settings, resolve_device(device_for(device, settings))
         )
@@ -78,8 +79,10 @@ def load(
     dtype: Dtype = None,
     ops: OpsLike = None,
     device: str | torch.device = "auto",
+    head: str | None = None,
 ) -> Potential:
-    """Open a model file. `dtype` defaults to the precision that it was trained in."""
+    """Open a model file. `dtype` defaults to the precision that it was trained in. A model of
+    several heads predicts only once `head`, or `Potential.with_head`, has chosen one."""
     if Path(path).is_dir():
         path = Path(path, "model.safetensors")
     stored = read_file(path, "model")
@@ -92,7 +95,7 @@ def load(
         potential.novelty_maps = maps.float().numpy()
     if isinstance(origin := stored.header.get("origin"), dict):
         potential.origin = origin
-    return potential
+    return potential if head is None else potential.with_head(head)
 
 
 def as_potential(
@@ -100,10 +103,13 @@ def as_potential(
     dtype: Dtype = None,
     ops: Mapping[str, Any] | None = None,
     device: str | torch.device | None = None,
+    head: str | None = None,
 ) -> Potential:
-    """For a function's `model` argument. A potential keeps each setting that is not given."""
+    """For a function's `model` argument, at one head. A potential keeps each setting that is not
+    given."""
     if not isinstance(model, Potential):
-        return load(model, dtype=dtype, ops=ops, device=device or "auto")
+        return load(model, dtype=dtype, ops=ops, device=device or "auto").with_head(head)
+    model = model.with_head(head)
     if (dtype, ops, device) == (None, None, None):
         return model
     changed = assemble(
@@ -116,4 +122,4 @@ def as_potential(
         device=device or model.device,
     )
     changed.origin, changed.novelty_maps = model.origin, model.novelty_maps
-    return changed
+    return changed.with_head(model.heads[model.head_index])

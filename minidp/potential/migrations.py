@@ -17,5 +17,7 @@ def migrate(header: dict[str, Any], tensors: dict[str, Tensor], version: int) ->
         header["model"]["family"] = "dpa3"
         elements, energies = header["model"]["elements"], tensors["element_energies"]
         header["trained_elements"] = elements_with_energies(elements, energies)
-    if version < 3 and (contacts := tensors.get("repulsion.contact_distances")) is not None:
-        tensors["repulsion.crowding"] = contacts.new_zeros(len(contacts), 2)  # no limit
+    if version < 3:
+        header["model"]["heads"] = [{"name": "default", "elements": None, "dipole_charges": []}]
+        if (contacts := tensors.get("repulsion.contact_distances")) is not None:
+            tensors["repulsion.crowding"] = contacts.new_zeros(len(contacts), 2)  # no limit

@@ -1,9 +1,10 @@
 """A trained potential: from a network's atom energies to energy, forces and stress."""
 
 import warnings
-from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from copy import copy
+from functools import partial
 from typing import Any, overload
 
 import numpy as np
@@ -21,39 +22,17 @@ from minidp.core.memory import explained_memory_errors, require_memory
 from minidp.core.storage import write_file
 from minidp.core.structure import Structure
 from minidp.graph import PREDICT_ATOMS, Graph, Neighbors, group_by_atoms
-from minidp.models.conditions import with_conditions
+from minidp.models.conditions import total_charge, with_conditions
 from minidp.models.network import Network
+from minidp.models.terms.dipole import sum_dipoles
 from minidp.native.binding import RepulsionTables
 from minidp.native.edges import NeighborSearch, native_sums
 from minidp.native.kernels import Inputs, Terms
+from minidp.nn import FittingNet
 from minidp.ops.bags import Bags
 from minidp.ops.dispatch import Ops
 from minidp.potential.novelty import CURE, novelties
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """One structure's results, in ASE's units. Stresses are None where there is no volume."""
-
-    energy: float  # eV
-    forces: np.ndarray  # (atoms, 3) eV/Å
-    stress: np.ndarray | None  # (6,) eV/Å³, positive in tension, Voigt order
-    energies: np.ndarray  # (atoms,) summing to `energy`
-    stresses: np.ndarray | None  # (atoms, 6) summing to `stress`
-    descriptors: np.ndarray | None = None  # (atoms, node_dim) the last features, on request
-    novelties: np.ndarray | None = None  # (atoms,) on request; above 1 is outside the training data
-
-
-@dataclass(frozen=True)
-class Output:
-    """A batch's results, in float64."""
-
-    energy: Tensor  # (frames,)
-    energies: Tensor  # (atoms,)
-    forces: Tensor  # (atoms, 3)
-    strain_gradient: Tensor  # (frames, 3, 3): stress × volume
-    atom_strain_gradient: Tensor | None  # (atoms, 3, 3)
-    descriptors: Tensor | None = None  # (atoms, node_dim)
+from minidp.potential.results import Output, Prediction
 
 
 def without_autocast(device: torch.device) -> Any:
@@ -62,19 +41,27 @@ def without_autocast(device: torch.device) -> Any:
     return torch.autocast(device.type, enabled=False) if on else nullcontext()
 
 
+def energies_name(head: int) -> str:
+    """Of a head's element energies, among a model's tensors."""
+    return f"element_energies.{head}" if head else "element_energies"
+
+
 class Potential:
     """Get one from `minidp.load` or `minidp.train`. Use `predict`, `save` and the properties."""
 
     def __init__(
         self, network: Network[Any], element_energies: Tensor, ops: OpsConfig, device: torch.device
     ) -> None:
+        """`element_energies` may have a row for each head."""
         self.architecture: Architecture = network.model
         self.reach, self.device = self.architecture.reach, device
         # The repulsion stays on the host, with the graph that it reads.
         repulsion, network.repulsion = network.repulsion, None
         self.network = network.to(device)
         network.repulsion = repulsion and repulsion.cpu()
-        self.element_energies = element_energies.to(device, torch.float64)
+        rows = element_energies.to(device, torch.float64).expand(len(self.heads), -1)
+        self._element_energies = [row.clone() for row in rows]
+        self._head = 0 if len(self.heads) == 1 else None
         self.ops = Ops(ops, device)
         self.kernels = network.native_kernels() if self.ops.native else None
         self.trained_elements = self.elements  # those that training saw with a neighbour
@@ -93,6 +80,23 @@ class Potential:
     def cutoff(self) -> float:
         """The longest edge, in Å."""
         return self.architecture.cutoff
+
+    @property
+    def heads(self) -> list[str]:
+        """The names of the model's levels of theory."""
+        return [head.name for head in self.architecture.heads]
+
+    def with_head(self, name: str | None) -> "Potential":
+        """The same model, predicting at one of its `heads`. None keeps the present choice."""
+        if name is not None and name not in self.heads:
+            raise InputError(
+                f"{self.source} has no head '{name}'. Choose from {', '.join(self.heads)}."
+            )
+        if (index := self.head_index if name is None else self.heads.index(name)) == self._head:
+            return self
+        chosen = copy(self)  # it shares the weights and the element energies
+        chosen._head = index
+        return chosen
 
     @overload
     def predict(
@@ -117,7 +121,7 @@ class Potential:
         return [
             result
             for batch in batches
-            for result in self.predict_batch(named[batch], True, descriptors, novelty=novelty)
+            for result in self.predict_batch(named[batch], True, descriptors, None, novelty, True)
         ]
 
     def save(self, path: PathLike) -> None:
@@ -129,11 +133,41 @@ class Potential:
 
     # The rest serves the package itself and may change.
 
+    @property
+    def head_index(self) -> int:
+        if self._head is None:
+            raise InputError(
+                f"{self.source} has several heads: {', '.join(self.heads)}. Choose one with "
+                "--head NAME, or head=NAME."
+            )
+        return self._head
+
+    @property
+    def element_energies(self) -> Tensor:
+        return self._element_energies[self.head_index]
+
+    @element_energies.setter
+    def element_energies(self, energies: Tensor) -> None:
+        self._element_energies[self.head_index] = energies
+
+    @property
+    def has_dipoles(self) -> bool:
+        return bool(self.architecture.heads[self.head_index].dipole_charges)
+
+    @property
+    def head_elements(self) -> list[str]:
+        """The trained elements that were in this head's data."""
+        own = self.architecture.heads[self.head_index].elements
+        return (
+            self.trained_elements if own is None else [s for s in self.trained_elements if s in own]
+        )
+
     def header(self) -> dict[str, Any]:
         return {"model": self.architecture.plain(), "trained_elements": self.trained_elements}
 
     def tensors(self) -> dict[str, Tensor]:
-        return self.network.state_dict() | {"element_energies": self.element_energies}
+        energies = {energies_name(head): x for head, x in enumerate(self._element_energies)}
+        return self.network.state_dict() | energies
 
     def types(self, structure: Structure) -> np.ndarray:
         types = self._type_of[structure.numbers]
@@ -154,16 +188,18 @@ class Potential:
             return with_conditions(Graph.join(types, neighbors), structures, self.architecture)
 
     def warn_of_untrained_elements(self, graph: Graph) -> None:
-        if len(self.trained_elements) == len(self.architecture.elements):
+        if len(self.head_elements) == len(self.architecture.elements):
             return
         types, bonded = graph.types.numpy(), np.diff(graph.edge_offsets.numpy()) > 0
         # A lone atom is right if it was given an energy.
         guessed = bonded | (self.element_energies.cpu().numpy()[types] == 0)
         used = {self.architecture.elements[row] for row in np.unique(types[guessed])}
-        if untrained := sorted(used.difference(self.trained_elements)):
+        if untrained := sorted(used.difference(self.head_elements)):
+            head = f"'s head {self.heads[self.head_index]}" if len(self.heads) > 1 else ""
             warnings.warn(
-                f"{self.source} was never trained on {', '.join(untrained)} with a neighbour, so "
-                "its results here mean nothing. Train or fine-tune it on such frames.",
+                f"{self.source}{head} was never trained on {', '.join(untrained)} with a "
+                "neighbour, so its results here mean nothing. "
+                "Train or fine-tune it on such frames.",
                 stacklevel=2,
             )
 
@@ -176,26 +212,17 @@ class Potential:
         table_noise: Tensor | None = None,
     ) -> Output:
         """With `training`, the results can be differentiated by the weights."""
-        with (
-            torch.inference_mode(False),
-            torch.set_grad_enabled(training),
-            without_autocast(self.device),
-        ):
+        with self._modes(training):
             ops, network, scale = self.ops, self.network, self.architecture.energy_scale
-            types = send(graph.types, self.device)
-            states = conditions = None
-            if graph.states is not None:
-                states = self._for_atoms(graph, send(graph.states, self.device).T).T
-            if graph.parameters is not None:
-                each_frame = network.fitting.conditions(send(graph.parameters, self.device))
-                conditions = self._for_atoms(graph, each_frame)
-            nodes = network.type_embedding(types, ops, states, table_noise)
+            readout, types = network.readout(self.head_index), send(graph.types, self.device)
+            nodes, conditions = self._start(graph, types, table_noise)
             features = torch.empty_like(nodes) if descriptors else None
             if self.kernels and not training:
                 repulsion = network.repulsion.tables() if network.repulsion else RepulsionTables()
                 inputs = Inputs(graph, conditions)
                 terms = Terms(scale, self.element_energies, repulsion)
-                weights, revision = network.native_weights, network.revision()
+                weights = partial(network.native_weights, readout)
+                revision = self.head_index, *network.revision()
                 results = self.kernels.predict(
                     inputs, nodes, weights, revision, terms, atom_stress, features
                 )
@@ -203,15 +230,10 @@ class Potential:
 
             contacts = network.repulsion and network.repulsion.contacts(graph)
             inputs = Inputs(contacts.graph if contacts else graph, conditions)
-            vectors, neighbors = send(graph.vectors, self.device), None
-            if self.kernels:
-                learnt, gradient = self.kernels.differentiable(
-                    inputs, nodes, network.native_weights()
-                )
-            else:
-                shown = send(contacts.graph.vectors, self.device) if contacts else vectors
-                neighbors = ops.neighbors(graph)
-                learnt, gradient = self._run_network(inputs, nodes, shown, neighbors, features)
+            vectors = send(graph.vectors, self.device)
+            shown = send(contacts.graph.vectors, self.device) if contacts else vectors
+            neighbors = None if self.kernels else ops.neighbors(graph)
+            learnt, gradient = self._read_out(readout, inputs, nodes, shown, neighbors, features)
             learnt = scale * learnt
             if contacts:
                 (learnt, gradient), scale = contacts.apply(learnt, scale * gradient), 1.0
@@ -239,19 +261,72 @@ class Potential:
             energy = atoms.sum(learnt) + reference
             return Output(energy, energies, forces, strain, atom_strain, features)
 
+    def dipoles(
+        self,
+        graph: Graph,
+        structures: Sequence[Structure],
+        training: bool = False,
+        table_noise: Tensor | None = None,
+    ) -> Tensor:
+        """(frames, 3). Those of periodic frames mean nothing."""
+        network, charges = self.network, [total_charge(s, self.architecture) for s in structures]
+        known = self.architecture.heads[self.head_index].dipole_charges
+        if new := {q for q, s in zip(charges, structures, strict=True) if not s.pbc.any()} - {
+            *known
+        }:
+            warnings.warn(
+                f"{self.source} learnt no dipole at a total charge of {min(new):g}, so it is "
+                "guessing. Check the frame's info['charge'], or train on such frames.",
+                stacklevel=2,
+            )
+        with self._modes(training):
+            nodes, conditions = self._start(graph, send(graph.types, self.device), table_noise)
+            contacts = network.repulsion and network.repulsion.contacts(graph)
+            inputs = Inputs(contacts.graph if contacts else graph, conditions)
+            vectors = send(inputs.graph.vectors, self.device)
+            neighbors = None if self.kernels else self.ops.neighbors(graph)
+            readout = network.readout(self.head_index, dipole=True)
+            g, gradient = self._read_out(readout, inputs, nodes, vectors, neighbors, None)
+            return sum_dipoles(g, gradient, structures, charges, graph, self.ops)
+
+    @contextmanager
+    def _modes(self, training: bool) -> Iterator[None]:
+        with (
+            torch.inference_mode(False),
+            torch.set_grad_enabled(training),
+            without_autocast(self.device),
+        ):
+            yield
+
+    def _start(
+        self, graph: Graph, types: Tensor, table_noise: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """The atoms' first features, and what the read-outs read beside their last ones."""
+        states = conditions = None
+        if graph.states is not None:
+            states = self._for_atoms(graph, send(graph.states, self.device).T).T
+        if graph.parameters is not None:
+            each_frame = self.network.fitting.conditions(send(graph.parameters, self.device))
+            conditions = self._for_atoms(graph, each_frame)
+        return self.network.type_embedding(types, self.ops, states, table_noise), conditions
+
     def _for_atoms(self, graph: Graph, rows: Tensor) -> Tensor:
         """Each frame's row, for each of its atoms."""
         return self.ops.segments(graph.atom_offsets, graph.atom_count).gather(rows)
 
-    def _run_network(
+    def _read_out(
         self,
+        readout: FittingNet,
         inputs: Inputs,
         nodes: Tensor,
         vectors: Tensor,
-        neighbors: Bags,
+        neighbors: Bags | None,
         descriptors: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
-        """Atom energies, and their sum's gradient by each edge vector, in float64."""
+        """A number for each atom, and their sum's gradient by each edge vector, in float64."""
+        if self.kernels:
+            return self.kernels.differentiable(inputs, nodes, self.network.native_weights(readout))
+        assert neighbors is not None
         network, graph, training = self.network, inputs.graph, torch.is_grad_enabled()
         if self.device.type == "cpu":  # a GPU raises its own error instead of being killed
             numbers = network.stored_numbers(graph, self.ops.config.layout == "padded")
@@ -261,7 +336,7 @@ class Potential:
         with torch.enable_grad():
             vectors = vectors.to(nodes.dtype).detach().requires_grad_()
             features = network(nodes, vectors, self.ops.layout(graph, neighbors))
-            energies = network.fitting(features, inputs.conditions)
+            energies = readout(features, inputs.conditions)
             (gradient,) = torch.autograd.grad(
                 energies.sum(), vectors, create_graph=training, materialize_grads=True
             )
@@ -284,12 +359,16 @@ class Potential:
         descriptors: bool = False,
         neighbors: Sequence[Neighbors] | None = None,
         novelty: bool = False,
+        dipole: bool = False,
     ) -> list[Prediction]:
         graph = self.graph(structures, neighbors)
         self.warn_of_untrained_elements(graph)
         output = self.evaluate(graph, False, atom_stress, descriptors or novelty)
         features = None if output.descriptors is None else output.descriptors.cpu().numpy()
         scores = self._novelties(graph, features) if novelty else None
+        dipoles = None
+        if dipole and self.has_dipoles and not all(s.pbc.any() for s in structures):
+            dipoles = self.dipoles(graph, structures).cpu().numpy()
         parts = output.energy, output.energies, output.forces, output.strain_gradient
         energy, energies, forces, strain = (part.cpu().numpy() for part in parts)
         atom_strain = output.atom_strain_gradient
@@ -306,9 +385,10 @@ class Potential:
             stresses = None
             if volume and atom_strain is not None:
                 stresses = voigt(atom_strain[own].cpu().numpy()) / volume
-            extras = (
+            extras = [
                 x if x is None else x[own] for x in (features if descriptors else None, scores)
-            )
+            ]
+            extras.append(None if dipoles is None or structure.pbc.any() else dipoles[index])
             results.append(
                 Prediction(
                     float(energy[index]), forces[own], stress, energies[own], stresses, *extras

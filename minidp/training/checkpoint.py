@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -28,18 +28,21 @@ _FIXED_DATA_KEYS = {"valid_fraction", "valid_every_group", "element_energies"}
 _CURE = "Restore it to resume, or start a new run from this one with training.init_from."
 
 
-def fingerprint(*sets: Iterable[Frame]) -> str:
-    """Of the frames' content, wherever the files now lie."""
+def fingerprint(*sets: Iterable[Frame], unused: Container[str] = ()) -> str:
+    """Of the frames' content but for the `unused` labels, wherever the files now lie."""
     digest = hashlib.sha256()
     for frames in sets:
         for frame in frames:
             s = frame.structure
             parts: list[Any] = [s.numbers, s.positions, s.cell, s.pbc]
             for name, label in frame.labels.items():
+                if name in unused:
+                    continue
                 # A virial's conversion may differ in the last bit on another machine.
                 parts.append(label.astype(np.float32) if TARGETS[name].rank == 2 else label)
             parts += [frame.weight, *(s.inputs[key] for key in sorted(s.inputs))]
-            parts += frame.label_weights.values()
+            parts += [x for name, x in frame.label_weights.items() if name not in unused]
+            digest.update((frame.head or "").encode())
             for part in parts:
                 digest.update(np.asarray(part, "<f8").tobytes())
         digest.update(b"end")
@@ -75,6 +78,7 @@ def _migrate(header: dict[str, Any], version: int) -> None:
         header["position"]["least_sample"] = 8000
     if version < 3:
         header["config"]["data"]["valid_every_group"] = False
+        header["config"]["training"]["dipole_weight"] = 0.0
 
 
 def _given(section: Section) -> dict[str, Any]:

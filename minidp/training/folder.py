@@ -113,13 +113,14 @@ class RunFolder:
 
     def write_config(self, config: Config, model: Architecture) -> None:
         """With every default filled in, so that it repeats the run."""
-        settings = config.plain() | {"model": model.plain()}
+        settings = config.plain() | {"model": model.plain(exclude={"heads"})}
         text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
         write_atomically(self.config, text.encode())
 
     def write_curve(self, rows: Sequence[Mapping[str, float | None]]) -> None:
         text = io.StringIO()
-        writer = csv.DictWriter(text, list(rows[-1]), lineterminator="\n")
+        columns = dict.fromkeys(key for row in reversed(rows) for key in row)
+        writer = csv.DictWriter(text, list(columns), lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
         write_atomically(self.curve, text.getvalue().encode())

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import deque
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -20,7 +21,7 @@ from minidp.data import Batch, Dataset, Frame, Sampler
 from minidp.data.dataset import label_rows
 from minidp.data.frame import names
 from minidp.evaluation.breakdown import Breakdown
-from minidp.evaluation.loss import batch_loss
+from minidp.evaluation.loss import batch_loss, evaluate_batch
 from minidp.evaluation.metrics import measure, summary
 from minidp.potential import Potential, assemble
 from minidp.training.checkpoint import save_checkpoint
@@ -57,12 +58,12 @@ class Trainer:
     position: Position
     train: Dataset
     valid: Dataset
-    lone_atoms: LoneAtoms | None
+    lone_atoms: Mapping[str | None, LoneAtoms]  # for each head, or none
     fingerprint: str
 
     def __post_init__(self) -> None:
         self.settings = self.config.training
-        self.sampler = Sampler(self.train.frames.sizes, self.settings)
+        self.sampler = Sampler(self.train.frames, self.settings)
         self.saved_step = self.position.step
         self.best_breakdown: Breakdown | None = None  # so that the report need not predict again
         self._step_atoms = self.train.frames.sizes.sum() / self.sampler.count(0)
@@ -110,8 +111,8 @@ class Trainer:
         loss = None
         if batch:
             if self.lone_atoms:
-                self.lone_atoms.pin(potential, training=True)
-            output = potential.evaluate(batch.graph, training=True, table_noise=self._noise())
+                self.lone_atoms[batch.head].pin(potential.with_head(batch.head), training=True)
+            output = evaluate_batch(potential, batch, training=True, table_noise=self._noise())
             weights = loss_weights(self.settings, share)
             loss = batch_loss(output, batch, self.settings.loss, weights, label_rows(frames))
         rate = learning_rate(self.settings, share)
@@ -185,12 +186,13 @@ class Trainer:
             ops=now.ops.config,
             device=now.device,
         )
-        if self.lone_atoms:
-            self.lone_atoms.pin(model)
-        elif step and self.settings.loss == "length":  # DeePMD-kit's stays as it is there
-            share = OFFSET_SHARE if self.share() < 1 else LAST_OFFSET_SHARE
-            atoms = max(self._affordable_atoms(share, step), self.position.least_sample)
-            center_energies(model, self.train, min(atoms, MOST_OFFSET_ATOMS))
+        for head, data in self.train.by_head().items():
+            if self.lone_atoms:
+                self.lone_atoms[head].pin(model.with_head(head))
+            elif step and self.settings.loss == "length":  # DeePMD-kit's stays as it is there
+                share = OFFSET_SHARE if self.share() < 1 else LAST_OFFSET_SHARE
+                atoms = max(self._affordable_atoms(share, step), self.position.least_sample)
+                center_energies(model.with_head(head), data, min(atoms, MOST_OFFSET_ATOMS))
         self._averaged = step, model
         return model
 
@@ -228,9 +230,13 @@ class Trainer:
             errors = breakdown.overall
         else:
             errors = measure(model, self.valid, self.settings.loss, ranks.rank, ranks.size)
-        errors.sums = {name: np.array(ranks.sums(x.tolist())) for name, x in errors.sums.items()}
+        for part in (errors, *errors.heads.values()):
+            part.sums = {name: np.array(ranks.sums(x.tolist())) for name, x in part.sums.items()}
         loss, metrics = errors.loss(self.settings.loss_weights()), errors.metrics()
+        heads = metrics.pop("heads", {})
         del metrics["frames"]
+        for head, own in heads.items():
+            metrics |= {f"{key}/{head}": value for key, value in own.items() if key != "frames"}
         row = {
             "step": position.step,
             "epoch": position.epoch,
@@ -244,7 +250,7 @@ class Trainer:
         if not ranks.leads:
             return
         line = f"step {position.step:6d} {position.seconds:5.0f} s  loss {loss:.4g}"
-        line += f"  RMSE: {summary(metrics)}"
+        line += "" if heads else f"  RMSE: {summary(metrics)}"
         if (
             position.best_loss is None
             or loss <= position.best_loss
@@ -256,6 +262,8 @@ class Trainer:
             line += "  (best)"
         self.folder.write_curve(position.curve)
         log.info(line)
+        for head, own in heads.items():
+            log.info(f"  {head} RMSE: {summary(own)}")
 
     def save(self) -> None:
         self._read_losses()

@@ -32,7 +32,9 @@ def record_novelty(potential: Potential, data: Dataset, atoms: float) -> None:
     features, types = [], []
     for run in group_by_atoms(sizes[sample], PREDICT_ATOMS):
         graph = data.batch(sample[run], potential).graph
-        found = potential.evaluate(graph, descriptors=True).descriptors
+        found = (
+            potential.with_head(potential.heads[0]).evaluate(graph, descriptors=True).descriptors
+        )
         assert found is not None
         features.append(found.cpu().numpy())
         types.append(graph.types.numpy())
@@ -68,7 +70,9 @@ def _is_crystal(frame: Frame) -> bool:
 
 
 def lone_elements(frames: Frames) -> list[str]:
-    lone = [
-        f for f in frames.select(frames.sizes == 1) if f.energy is not None and not _is_crystal(f)
-    ]
-    return sorted({chemical_symbols[frame.structure.numbers[0]] for frame in lone})
+    """Those that every head has a lone atom of."""
+    found: dict[str | None, set[str]] = {head: set() for head in frames.heads}
+    for frame in frames.select(frames.sizes == 1):
+        if frame.energy is not None and not _is_crystal(frame):
+            found[frame.head].add(chemical_symbols[frame.structure.numbers[0]])
+    return sorted(set.intersection(*found.values()))

@@ -26,6 +26,7 @@ from minidp.training.schedule import Position
 from minidp.training.setup.defaults import complete_settings
 from minidp.training.setup.element_energies import LoneAtoms
 from minidp.training.setup.frames import training_frames
+from minidp.training.setup.heads import name_heads
 from minidp.training.setup.initial_model import initial_model, mark_trained
 
 
@@ -36,6 +37,9 @@ def _describe(trainer: Trainer) -> None:
     log.info(f"Data: {len(train)} frames for training, {held}")
     elements = " ".join(model.elements)
     log.info(f"Model: {elements}; {model.summary()}; {weights} weights, {model.precision}")
+    if len(model.heads) > 1:
+        counts = (f"{head} ({len(train.frames.heads.get(head, ()))})" for head in potential.heads)
+        log.info(f"Heads, and their frames: {', '.join(counts)}")
     threads, ranks = torch.get_num_threads(), trainer.ranks.size
     log.info(f"Ops: {potential.ops.describe()}; on {potential.device} with {threads} threads")
     if ranks > 1:
@@ -46,10 +50,10 @@ def _describe(trainer: Trainer) -> None:
 
 def _trainer(config: Config, folder: RunFolder, ranks: Ranks, resume: bool) -> Trainer:
     checkpoint = Checkpoint.read(folder.checkpoint) if resume else None
-    if checkpoint:
-        config = checkpoint.resumed(config)
+    config = checkpoint.resumed(config) if checkpoint else name_heads(config)
     everything, train_frames, valid_frames = training_frames(config)
-    data = fingerprint(train_frames, valid_frames)
+    unused = {"dipole"}.difference(config.training.loss_weights())  # older releases read none
+    data = fingerprint(train_frames, valid_frames, unused=unused)
     if checkpoint:
         potential, optimizer = checkpoint.restore(config, data, ranks.device)
         position, train = checkpoint.position, Dataset(train_frames, potential.reach)
@@ -67,9 +71,10 @@ def _trainer(config: Config, folder: RunFolder, ranks: Ranks, resume: bool) -> T
         )
     valid = Dataset(valid_frames, potential.reach) if valid_frames else train
     for index in range(len(valid_frames)):  # a bad frame should stop the run now, not hours in
-        valid.batch([index], potential)
-    if lone_atoms := LoneAtoms.from_config(config.data, everything, train_frames):
-        lone_atoms.pin(potential)
+        potential.with_head(valid.batch([index], potential).head)
+    lone_atoms = LoneAtoms.from_config(config.data, everything, train_frames)
+    for head, own in lone_atoms.items():
+        own.pin(potential.with_head(head))
     ranks.require_same(identity(config, data, position))
     return Trainer(
         config, folder, ranks, potential, optimizer, position, train, valid, lone_atoms, data

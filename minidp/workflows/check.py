@@ -73,7 +73,11 @@ def _findings(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def check(
-    model: Model, *, report: PathLike | None = None, overwrite: bool = False
+    model: Model,
+    *,
+    report: PathLike | None = None,
+    overwrite: bool = False,
+    head: str | None = None,
 ) -> dict[str, Any]:
     """Try a model for under a minute, with no data: dimers, compression, crystals and hot MD.
 
@@ -82,7 +86,7 @@ def check(
     """
     if report:
         require_new(report, overwrite)
-    potential = as_potential(model)
+    potential = as_potential(model, head=head)
     found, examples = energy_curves(potential, CURVE_SECONDS), example_structures(potential)
     runs = [_simulate(potential, atoms, SIMULATION_SECONDS / len(examples)) for atoms in examples]
     for run in runs:

@@ -21,6 +21,15 @@ def is_model(path: Any) -> bool:
         return file.read(10)[5:] == b'\0\0\0{"'  # the end of the header's length, and its start
 
 
+def _head(potential: Potential) -> dict[str, Any]:
+    energies = zip(potential.elements, potential.element_energies.tolist(), strict=True)
+    return {
+        "elements": potential.head_elements,
+        "element_energies": dict(energies),
+        "dipoles": potential.has_dipoles,
+    }
+
+
 def inspect(source: Data | Potential, *, cutoff: float = 5.0, **reading: Any) -> dict[str, Any]:
     """A model's elements, config and origin; or data's frames, labels, distances and suspects.
 
@@ -32,14 +41,14 @@ def inspect(source: Data | Potential, *, cutoff: float = 5.0, **reading: Any) ->
                 raise InputError(f"the cutoff is {cutoff}. Give one above 0 and up to 30 Å.")
             return {"kind": "data"} | inspect_data(as_sources(source, reading), cutoff)
         source = load(str(source), ops={"kernels": "torch"}, device="cpu")
+    heads = {name: _head(source.with_head(name)) for name in source.heads}
     return {
         "kind": "model",
         "elements": source.elements,
         "trained_elements": source.trained_elements,
         "weights": source.network.weight_count,
-        "element_energies": dict(
-            zip(source.elements, source.element_energies.tolist(), strict=True)
-        ),
-        "config": source.architecture.plain(),
+        "element_energies": heads[source.heads[0]]["element_energies"],
+        "heads": heads,
+        "config": source.architecture.plain(exclude={"heads"}),
         "origin": source.origin,
     }

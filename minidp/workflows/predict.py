@@ -32,22 +32,25 @@ def predict(
     """Write each frame as it is, with its predictions beside it, and return how many there are."""
     if not re.fullmatch(r"(?a:([A-Za-z_]\w*)?)", prefix):
         raise InputError(f"'{prefix}' cannot start an extxyz key. Use letters, digits and _.")
-    potential, count = as_potential(model), 0
+    potential, count = as_potential(model, head=reading.get("head")), 0
     ahead, pairs = tee(read_structures(data, reading))
     with frames_file(output, overwrite) as file:
         for run in group_by_atoms((len(structure) for _, structure in ahead), PREDICT_ATOMS):
             entries, structures = zip(*islice(pairs, run.stop - run.start), strict=True)
-            results = potential.predict_batch(structures, False, descriptors, novelty=novelty)
+            results = potential.predict_batch(structures, False, descriptors, None, novelty, True)
             count = run.stop
             for entry, result in zip(entries, results, strict=True):
                 keys: dict[str, Any] = {f"{prefix}energy": result.energy}
                 if result.stress is not None:
                     keys[f"{prefix}stress"] = voigt_6_to_full_3x3_stress(result.stress)
+                if result.dipole is not None:
+                    keys[f"{prefix}dipole"] = result.dipole
                 columns = {f"{prefix}forces": result.forces}
                 if result.descriptors is not None:
                     columns[f"{prefix}descriptors"] = result.descriptors
                 if declares_other_units(entry):  # which would seem to be the predictions' too
-                    keys |= {f"{prefix}{label}_unit": unit for label, unit in _UNITS.items()}
+                    units = _UNITS | ({} if result.dipole is None else {"dipole": "e*Angstrom"})
+                    keys |= {f"{prefix}{label}_unit": unit for label, unit in units.items()}
                 if result.novelties is not None:
                     keys[f"{prefix}novelty"] = result.novelties.max()
                     columns[f"{prefix}novelties"] = result.novelties

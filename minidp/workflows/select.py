@@ -92,7 +92,7 @@ def select(
     name, low, high = window(len(given), low, high, novelty)
     if most is not None and most < 1:
         raise InputError(f"most is {most}. Make it at least 1, or leave it out.")
-    members = [as_potential(model) for model in given]
+    members = [as_potential(model, head=reading.get("head")) for model in given]
     ensemble = Ensemble(members) if name == "force_deviation" else None
 
     def rate(structure: Structure) -> tuple[float, list[Prediction]]:

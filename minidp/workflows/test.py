@@ -19,7 +19,7 @@ from minidp.data.checks.readings import factor
 from minidp.data.frames import as_sources
 from minidp.evaluation.breakdown import Breakdown
 from minidp.evaluation.metrics import Metrics, measure
-from minidp.potential import Model, Potential, as_potential
+from minidp.potential import Model, Potential, load
 
 _TRIED_SOURCES, _TRIED_ATOMS = 10, 500  # to compare two ways of reading
 
@@ -27,7 +27,8 @@ _TRIED_SOURCES, _TRIED_ATOMS = 10, 500  # to compare two ways of reading
 def _training_sources(potential: Potential) -> list[Source]:
     with suppress(InputError):  # an imported model has none
         data = validate(DataConfig, potential.origin.get("data"), "")
-        return [source.within(data) for source in data.train]
+        sources = (source.within(data) for source in data.train)
+        return [s for s in sources if s.head in (None, potential.heads[potential.head_index])]
     return []
 
 
@@ -88,16 +89,22 @@ def test(
     """`frames`, and the MAE and RMSE of each label in ASE's units; None for an absent label.
 
     `report` is an HTML file to write. `reading` takes the config's keys for reading data, such as
-    `energy_key`.
+    `energy_key` and `head`. Where sources name the heads of a model of several, `heads` has each
+    one's errors.
     """
     if report:
         require_new(report, overwrite)
-    potential, sources = as_potential(model), as_sources(data, reading)
+    potential, sources = (
+        model if isinstance(model, Potential) else load(model),
+        as_sources(data, reading),
+    )
+    heads = {source.head: potential.with_head(source.head) for source in sources}
     frames = read_frames(sources, Reading())
     if not any(frame.keys_used for frame in frames):
         require_label(frames, "energy", "Name the labels, as in --read energy_key=NAME.")
-    for doubt in _doubts(potential, frames, sources):
-        warnings.warn(doubt, stacklevel=2)
+    for head, own in frames.by_head.items():
+        for doubt in _doubts(heads[head], own, [s for s in sources if s.head == head]):
+            warnings.warn(doubt, stacklevel=2)
     dataset = Dataset(frames, potential.reach, cache=False)
     if not report:
         return measure(potential, dataset).metrics()

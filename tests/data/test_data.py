@@ -1,5 +1,6 @@
 import contextlib
 import gzip
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -206,7 +207,8 @@ def test_the_split_keeps_rare_elements_in_training(tmp_path, seed):
 @given(st.lists(st.sampled_from([8, 8, 8, 60, 500]), min_size=1, max_size=60), st.integers(0, 9))
 def test_batches_cover_each_frame_once_within_the_budget(sizes, epoch):
     def epoch_of(**settings):
-        sampler = Sampler(np.array(sizes), TrainingConfig(**settings))
+        frames = SimpleNamespace(sizes=np.array(sizes), heads={None: np.arange(len(sizes))})
+        sampler = Sampler(frames, TrainingConfig(**settings))
         return [sampler.batch(epoch, number) for number in range(sampler.count(epoch))]
 
     batches = epoch_of(batch_atoms=64)

@@ -18,7 +18,18 @@ from numpy.testing import assert_allclose
 import minidp
 from minidp.core.storage import VERSION, read_file, write_file
 from minidp.training.loop import Trainer
-from tests.helpers import CONDITIONED, DEEPMD_STYLE, alloy, collision, random_potential, small_run
+from tests.helpers import (
+    CONDITIONED,
+    DEEPMD_STYLE,
+    HEADS,
+    alloy,
+    collision,
+    crystal,
+    methanol,
+    random_potential,
+    small_run,
+    with_novelty,
+)
 
 FORMATS = Path(__file__).parent
 FOLDERS = sorted(FORMATS.glob("v*"))
@@ -26,8 +37,13 @@ SAMPLE = FORMATS / "v1/default.safetensors"
 
 
 def predictions(potential, atoms):
+    potential, molecule = potential.with_head(potential.heads[-1]), methanol()
     result = potential.predict(atoms)
-    return [result.energy, *result.forces.ravel(), *result.stress]
+    numbers = [result.energy, *result.forces.ravel(), *result.stress]
+    if potential.has_dipoles:
+        result = potential.predict(molecule, novelty=True)
+        numbers += [*result.dipole, *result.novelties]
+    return numbers
 
 
 def finish(folder, scratch, **ops):
@@ -127,10 +143,11 @@ def write_samples():
         ("deepmd", DEEPMD_STYLE | {"max_edges": 14}),
         ("conditioned", CONDITIONED | {"head_dim": 3}),
         ("equivariant", CONDITIONED | {"family": "equivariant"}),
+        ("heads", HEADS | {"family": "equivariant"}),
     ]:
-        random_potential(precision="float32", node_dim=5, fitting_dims=[5, 10], **style).save(
-            folder / f"{name}.safetensors"
-        )
+        potential = random_potential(precision="float32", node_dim=5, fitting_dims=[5, 10], **style)
+        potential = with_novelty(potential.with_head(potential.heads[0]), [crystal(), methanol(1)])
+        potential.save(folder / f"{name}.safetensors")
         potential = minidp.load(folder / f"{name}.safetensors", dtype="float64")
         expected[name] = predictions(potential, collision())
 

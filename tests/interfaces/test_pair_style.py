@@ -16,6 +16,7 @@ from minidp.interfaces.plugin import build_plugin
 from tests.helpers import (
     CONDITIONED,
     DEEPMD_STYLE,
+    HEADS,
     LAMMPS_WHEEL,
     ROOT,
     collision,
@@ -174,6 +175,15 @@ def test_a_charge_that_is_also_a_frame_parameter(lammps, tmp_path):
     log = lammps(triclinic(), PAIR.replace("model", "model fparam -1 2"), fails=True)
     assert "first two fparam are its charge and spin" in log
     lammps(triclinic(), PAIR.replace("model", "model charge -1 spin 2 fparam -1 2") + "run 0")
+
+
+def test_heads(lammps, tmp_path, family):
+    potential, atoms = saved(tmp_path / "model", family=family, **HEADS), triclinic()
+    for words in ("model", "model head", "model head PBE"):
+        assert "heads are pbe, hybrid" in lammps(atoms, PAIR.replace("model", words), fails=True)
+    for head in potential.heads:
+        lammps(atoms, PAIR.replace("model", f"model head {head}") + REPORT.format(more=""))
+        assert_matches(tmp_path, atoms, minidp.Calculator(potential, head=head))
 
 
 def test_a_committee(lammps, tmp_path):

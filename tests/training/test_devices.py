@@ -32,10 +32,11 @@ OPTIONS = [{}, {"optimizer": "adamw", "loss": "squared", "embedding_noise": 0.1}
 
 
 def trainer_on(device, folder, family, kernels, options):
-    """With every branch of a step: absent labels, weights, inputs, lone atoms and contacts."""
+    """Every branch of a step: absent labels, weights, inputs, dipoles, lone atoms, contacts."""
     frames = [labelled(alloy(seed)) for seed in range(5)] + [labelled(methanol(), ["forces"])]
     frames += [with_energy(Atoms(symbol), -1) for symbol in ["H", "C", "O", "Ni", "Cu"]]
     frames[0].info["config_weight"] = 2.0
+    frames[5].calc.results["dipole"] = [0.1, 0.2, 0.3]
     config = small_run(folder, frames, family, batch_size=4, **options)
     config["data"] |= {"element_energies": "isolated", "valid_fraction": 0}
     config["model"] |= CONDITIONED

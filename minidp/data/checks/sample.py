@@ -1,7 +1,6 @@
 """The frames that the checks look at: a bounded sample, however large the data."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from itertools import chain, zip_longest
 
 import numpy as np
@@ -48,12 +47,6 @@ class Sample:
                     i: f for i, f in self._spaced.items() if not i // RUN % self._stride
                 }
                 self._atoms = sum(map(len, self._spaced.values()))
-
-    def watch(self, frames: Iterable[Frame]) -> Iterator[Frame]:
-        """For a caller that goes through the frames anyway."""
-        for frame in frames:
-            self.add(frame)
-            yield frame
 
     def kept(self) -> list[Frame]:
         frames = self._spaced | {index: frame for _, index, frame in self._extremes.values()}

@@ -96,7 +96,7 @@ def read_set(
     atoms = len(types)
     sizes: dict[str, int | None] = {"coord": 3 * atoms, "force": 3 * atoms, "virial": 9}
     sizes |= {"energy": 1, "real_atom_types": atoms, "numb_copy": 1, "fparam": None}
-    sizes |= {"charge_spin": 2} | ({"box": 9} if periodic else {})
+    sizes |= {"charge_spin": 2, "dipole": None} | ({"box": 9} if periodic else {})
     count, step = _read(arrays, "coord", 3 * atoms, None, slice(0))[1], 1 + _CHUNK_ATOMS // atoms
     for start in range(0, count, step):
         rows = slice(start, start + step)

@@ -112,7 +112,12 @@ def _weights(
 ) -> dict[str, Tensor]:
     """By our names, with the scales that DeePMD-kit has no setting for multiplied in."""
     weights = potential.network.state_dict()
-    weights = {name: weight.cpu().clone() for name, weight in weights.items() if weight.numel()}
+    weights |= potential.network.readout(potential.head_index).state_dict(prefix="fitting.")
+    weights = {
+        name: weight.cpu().clone()
+        for name, weight in weights.items()
+        if weight.numel() and not name.startswith(("heads.", "dipoles."))
+    }
     for part in ("weight", "bias"):
         weights[f"fitting.output.{part}"] *= model.energy_scale
     norm = flow["e_sel"] / flow["sel_reduce_factor"] / model.edge_norm
@@ -135,12 +140,15 @@ def _weights(
     return weights
 
 
-def export_deepmd(model: Model, output: PathLike, *, overwrite: bool = False) -> None:
-    """Write a checkpoint for `dp --pt freeze`, `dp --pt test` and `deepmd.calculator.DP`."""
+def export_deepmd(
+    model: Model, output: PathLike, *, overwrite: bool = False, head: str | None = None
+) -> None:
+    """Write one head's energies as a checkpoint for `dp --pt freeze`, `dp --pt test` and
+    `deepmd.calculator.DP`."""
     require_new(output, overwrite)
     if not str(output).endswith(".pt"):
         raise InputError(f"{output}: DeePMD-kit knows a checkpoint by its name. End it in .pt.")
-    potential = as_potential(model)
+    potential = as_potential(model, head=head)
     ours, count = potential.architecture, len(potential.elements)
     if not isinstance(ours, DPA3Architecture):
         raise InputError(
@@ -159,8 +167,7 @@ def export_deepmd(model: Model, output: PathLike, *, overwrite: bool = False) ->
     state: dict[str, Any] = {f"model.Default.atomic_model.{k}": w for k, w in tensors.items()}
     state["model.Default.min_nbor_dist"] = torch.tensor(-1.0, dtype=torch.float64)
     state["_extra_state"] = {
-        "model_params": _params(ours, flow)
-        | {"info": {"observed_type": potential.trained_elements}},
+        "model_params": _params(ours, flow) | {"info": {"observed_type": potential.head_elements}},
         "train_infos": {"lr": 0, "step": 0},
     }
     content = io.BytesIO()

@@ -145,6 +145,7 @@ def _loss(reader: Reader, given: Any) -> dict[str, Any]:
         "energy_weight": energy,
         "forces_weight": forces,
         "stress_weight": virial,
+        "dipole_weight": 0,
     }
 
 

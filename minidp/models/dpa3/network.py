@@ -15,7 +15,7 @@ from minidp.models.dpa3.geometry import COSINE_SCALE, Geometry, chebyshev
 from minidp.models.dpa3.layer import Layer
 from minidp.models.dpa3.messages import plain_steps
 from minidp.models.network import Network
-from minidp.nn import Activation, Linear
+from minidp.nn import Activation, FittingNet, Linear
 from minidp.ops.layout import FusedLayout, Layout
 
 
@@ -71,7 +71,8 @@ class FamilyNetwork(Network[DPA3Architecture]):
         return on_edges + (model.layers - 1) * angles * (model.edge_dim + model.angle_dim)
 
     def hidden_matrices(self) -> list[Tensor]:
-        weights = [*self.layers.parameters(), *self.fitting.hidden.parameters()]
+        hidden = [net.hidden for net in self.modules() if isinstance(net, FittingNet)]
+        weights = [weight for part in (self.layers, *hidden) for weight in part.parameters()]
         return [weight for weight in weights if weight.dim() == 2]
 
     def kernel_settings(self) -> ctypes.Structure:

@@ -22,7 +22,7 @@ def _weight_decay(config: TrainingConfig, frames: Frames, scale: float) -> float
     """Small data is seen so often that its noise is learnt, unless weights fade in a few epochs."""
     if config.init_from or config.optimizer == "adamw":  # the parent, or the tables, would fade
         return LIGHT_DECAY
-    steps = DECAY_EPOCHS * Sampler(frames.sizes, config).count(0)
+    steps = DECAY_EPOCHS * Sampler(frames, config).count(0)
     return scale * min(MOST_DECAY, 1 / (config.learning_rate * steps))
 
 
@@ -54,11 +54,13 @@ def complete_settings(config: TrainingConfig, frames: Frames, model: ModelConfig
             update={"weight_decay": _weight_decay(config, frames, model.decay_scale)}
         )
     # On such forces alone the network would learn to be constant, and not recover.
-    if config.start_weights is None and _nearly_relaxed(frames):
+    if config.start_weights is None and _nearly_relaxed(max(frames.by_head.values(), key=len)):
         if "energy_weight" not in config.model_fields_set:
             weight = config.loss_weights()["energy"] * model.relaxed_energy_scale
             config = config.model_copy(update={"energy_weight": weight})
-        weights = tuple(config.loss_weights().get(label, 0.0) for label in TARGETS)
+        weights = tuple(
+            config.loss_weights().get(n, 0.0) for n, t in TARGETS.items() if not t.extra
+        )
         config = config.model_copy(update={"start_weights": weights})
         pairs = math.comb(len(frames.elements), 2)  # with fewer frames, most are seen once or never
         if config.embedding_noise is None and not config.init_from and len(frames) < pairs:

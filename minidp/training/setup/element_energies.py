@@ -111,18 +111,31 @@ class LoneAtoms:
         self._energies = energies
 
     @classmethod
-    def from_config(cls, config: DataConfig, frames: Frames, train: Frames) -> "LoneAtoms | None":
+    def from_config(
+        cls, config: DataConfig, frames: Frames, train: Frames
+    ) -> "dict[str | None, LoneAtoms]":
+        """For each head; none if the energies are to be fitted."""
         if (given := config.element_energies) == "fit":
-            return None
-        energies = given if isinstance(given, dict) else _isolated_energies(frames)
-        needed = set(train.elements)
-        if missing := sorted(needed - energies.keys()):
+            return {}
+        if isinstance(given, dict) and len(train.heads) > 1:
             raise InputError(
-                f"data.element_energies: there is no lone atom's energy for {', '.join(missing)}. "
-                "Give each element's, or put a frame of one atom in data.train (with no cell, or "
-                "with config_type=IsolatedAtom)."
+                "data.element_energies: one set of energies cannot serve several heads. "
+                "Set it to isolated, and put lone atoms in each head's data."
             )
-        return cls(energies)
+        result = {}
+        for head, own in train.by_head.items():
+            energies = (
+                given if isinstance(given, dict) else _isolated_energies(frames.by_head[head])
+            )
+            if missing := sorted(set(own.elements) - energies.keys()):
+                where = f" in the head {head}" if head else ""
+                raise InputError(
+                    f"data.element_energies: there is no lone atom's energy for "
+                    f"{', '.join(missing)}{where}. Give each element's, or put a frame of one atom "
+                    "in data.train (with no cell, or with config_type=IsolatedAtom)."
+                )
+            result[head] = cls(energies)
+        return result
 
     def pin(self, potential: Potential, training: bool = False) -> None:
         symbols = [symbol for symbol in potential.elements if symbol in self._energies]

@@ -11,6 +11,8 @@ from minidp.core.errors import InputError
 from minidp.data import Frames
 from minidp.models.conditions import states_in_fparam
 from minidp.potential import Potential, assemble, load
+from minidp.potential.potential import energies_name
+from minidp.training.setup.heads import with_heads
 from minidp.training.setup.statistics import Statistics
 
 _GROWING = ["elements", "known_charges", "known_spins"]
@@ -31,7 +33,16 @@ def _grown(parent: Potential, model: Architecture) -> dict[str, Tensor]:
     tensors, new = parent.tensors(), len(model.elements) - len(parent.elements)
     for name, table in parent.network.type_embedding.extended(model).items():
         tensors[f"type_embedding.{name}"] = table
-    tensors["element_energies"] = pad(tensors["element_energies"], (0, new))
+    fitting = dict(parent.network.fitting.named_parameters())
+    for index, head in enumerate(model.heads):  # a new read-out starts as the first head's
+        energies = tensors.get(energies_name(index), torch.zeros(len(parent.elements)).double())
+        tensors[energies_name(index)] = pad(energies, (0, new))
+        for name, weight in fitting.items():
+            if index:
+                tensors.setdefault(f"heads.{index}.{name}", weight.detach())
+            if head.dipole_charges:
+                start = 0 * weight if name.startswith("output") else weight
+                tensors.setdefault(f"dipoles.{index}.{name}", start.detach())
     if model.repulsion:
         name = "repulsion.contact_distances"
         tensors[name] = pad(tensors[name], (0, new, 0, new))
@@ -41,8 +52,8 @@ def _grown(parent: Potential, model: Architecture) -> dict[str, Tensor]:
 
 def grown_parent(
     config: Config, frames: Frames, device: torch.device
-) -> tuple[Potential, Statistics, int]:
-    """The model to start from, its data's statistics, and how many elements it knew before."""
+) -> tuple[Potential, Statistics, Architecture]:
+    """The model to start from, its data's statistics, and its architecture before it grew."""
     path, given = str(config.training.init_from), config.model.given()
     parent = load(path, dtype=given.get("precision"), ops={"kernels": "torch"}, device="cpu")
     _check_same(given, parent.architecture, path)
@@ -53,7 +64,7 @@ def grown_parent(
     for key, seen in zip(_GROWING, found, strict=True):
         if settings[key]:
             settings[key] = list(dict.fromkeys([*settings[key], *given.get(key, seen)]))
-    model = validate_architecture(settings, path)
+    model = with_heads(validate_architecture(settings, path), config, frames, parent)
     tensors, trained = _grown(parent, model), parent.trained_elements
     potential = assemble(model, tensors, trained, path, ops=config.ops, device=device)
-    return potential, statistics, len(parent.elements)
+    return potential, statistics, parent.architecture

@@ -1,18 +1,28 @@
 """Which frames a run learns from, and which it validates on."""
 
 import warnings
+from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 
 from minidp.config import Config, TrainingConfig
 from minidp.core import log
-from minidp.data import Frames, read_frames, require_label, split
+from minidp.data import Frame, Frames, read_frames, require_label, split
 from minidp.data.checks import Sample, check
 
+Samples = defaultdict[str | None, Sample]  # for each head, since their labels need not agree
 
-def _usable(settings: TrainingConfig, frames: Frames, sample: Sample, training: bool) -> Frames:
+
+def _watched(frames: Frames, samples: Samples) -> Iterator[Frame]:
+    for frame in frames:
+        samples[frame.head].add(frame)
+        yield frame
+
+
+def _usable(settings: TrainingConfig, frames: Frames, samples: Samples, training: bool) -> Frames:
     wanted = settings.loss_weights().keys()
-    keep = (f.weight > 0 and not wanted.isdisjoint(f.labels) for f in sample.watch(frames))
+    keep = (f.weight > 0 and not wanted.isdisjoint(f.labels) for f in _watched(frames, samples))
     usable = frames.select(np.fromiter(keep, bool))
     for label in wanted:
         required = training and settings.given_weight(label) is not None
@@ -42,25 +52,28 @@ def _small_enough(frames: Frames, most: int | None) -> Frames:
     return small
 
 
-def _warn_of_wrong_labels(config: Config, sample: Sample) -> None:
+def _warn_of_wrong_labels(config: Config, sample: Sample, head: str | None) -> None:
     data, given = config.data, config.data.element_energies
     sources = [source.within(data) for source in (*data.train, *(data.valid or ()))]
     energies = (given, "data.element_energies") if isinstance(given, dict) else None
-    for found in check(sample, sources, config.model.cutoff, energies):
+    for found in check(
+        sample, [s for s in sources if s.head == head], config.model.cutoff, energies
+    ):
         if found.label in ("length", *config.training.loss_weights()):
             warnings.warn(str(found), stacklevel=2)
 
 
 def training_frames(config: Config) -> tuple[Frames, Frames, Frames]:
     """All that `data.train` holds, the frames to train on, and those to validate on."""
-    everything, sample = read_frames(config.data.train, config.data), Sample()
+    everything, samples = read_frames(config.data.train, config.data), Samples(Sample)
     train = _small_enough(everything, config.training.max_frame_atoms)
-    train = _usable(config.training, train, sample, training=True)
+    train = _usable(config.training, train, samples, training=True)
     if config.data.valid:
         valid = read_frames(config.data.valid, config.data)
-        valid = _usable(config.training, valid, sample, training=False)
+        valid = _usable(config.training, valid, samples, training=False)
     else:
         data, seed = config.data, config.training.seed
         train, valid = split(train, data.valid_fraction, seed, data.valid_every_group)
-    _warn_of_wrong_labels(config, sample)
+    for head, sample in samples.items():
+        _warn_of_wrong_labels(config, sample, head)
     return everything, train, valid

@@ -15,6 +15,7 @@ from minidp.models.terms.repulsion import density_shares
 from minidp.potential import Potential
 from minidp.training.setup.element_energies import fit_element_energies
 from minidp.training.setup.finetune import grown_parent
+from minidp.training.setup.heads import with_heads
 from minidp.training.setup.statistics import (
     Statistics,
     bonded_elements,
@@ -94,7 +95,7 @@ def _new(
     statistics, settings = Statistics.gather(frames, config.model), config.training
     density = local_density(frames)
     data = Dataset(frames, config.model.choose_reach(density))
-    model = choose_architecture(config.model, data, statistics, density)
+    model = with_heads(choose_architecture(config.model, data, statistics, density), config, frames)
     _require_room(model)
     network = build_network(model).initialize(settings.seed, settings.initialization)
     if model.frame_parameters:
@@ -105,16 +106,17 @@ def _new(
     mark_trained(potential, data, before=[])
     fit_contact_distances(potential, data)
     fit_crowding(potential, data, known=[], widen=True)
-    fit_element_energies(potential, data, with_network=False)
+    for head, own in data.by_head().items():
+        fit_element_energies(potential.with_head(head), own, with_network=False)
     return potential, data, statistics
 
 
 def _tuned(
     config: Config, frames: Frames, device: torch.device
 ) -> tuple[Potential, Dataset, Statistics]:
-    potential, statistics, known = grown_parent(config, frames, device)
+    potential, statistics, parent = grown_parent(config, frames, device)
     data, refit = Dataset(frames, potential.reach), config.training.refit
-    if new := potential.elements[known:]:
+    if new := potential.elements[len(parent.elements) :]:
         log.info(f"New elements: {' '.join(new)}")
     _require_room(potential.architecture)
     before = potential.trained_elements
@@ -123,8 +125,14 @@ def _tuned(
     if refit or new:
         fit_contact_distances(potential, data, lower=refit)
         fit_crowding(potential, data, before, widen=refit)
-        free = None if refit else np.arange(len(potential.elements)) >= known
-        fit_element_energies(potential, data, True, free)
+    for head, own in data.by_head().items():
+        at_head = potential.with_head(head)
+        # An only head lists no elements, and keeps the energies of all that it knew.
+        old = parent.heads[at_head.head_index : at_head.head_index + 1]
+        known = (old[0].elements or parent.elements) if old else []
+        free = None if refit else ~np.isin(potential.elements, known)
+        if free is None or free.any():
+            fit_element_energies(at_head, own, True, free)
     return potential, data, statistics
 
 
