@@ -214,6 +214,9 @@ def test_runner_and_n2p2(tmp_path):
         assert_allclose(found, [-3 * energy, 0.25 * energy / length, 5 * length])
     (frame,) = read(tmp_path, text, "input.data", forces_sign=-1)
     assert_allclose(frame.forces[0, 0], -0.25 * units.Hartree / units.Bohr)
+    marked = text.replace("begin", "begin set=test\ncomment the beginning").replace("Ni", "Ni2")
+    (frame,) = read(tmp_path, marked, "input.data", energy_unit="eV")
+    assert frame.structure.numbers.tolist() == [28] and frame.energy == -3
     with pytest.raises(InputError, match="no 'end'"):
         read(tmp_path, text + text[:-16], "input.data")
 
@@ -243,6 +246,8 @@ def test_lammps_dumps(tmp_path):
     for text, type_map in [(DUMP, None), (DUMP, ["O"]), (named.replace("Fe_a", "C"), None)]:
         with pytest.raises(InputError, match=r"md, frame 0: .*Set type_map"):
             read(tmp_path, text, "md", type_map=type_map)
+    with pytest.raises(InputError, match=r"masses .*Set type_map"):
+        read(tmp_path, named.replace("element", "mass").replace("Fe_a", "1"), "md")
     with pytest.raises(InputError, match="not those in type_map"):
         read(tmp_path, named, "md", type_map=["O", "Si"])
 
@@ -259,6 +264,9 @@ def test_mtp(tmp_path):
         read(tmp_path, text, "train.cfg")
     with pytest.raises(InputError, match=r"frame 1: .*cut off"):
         read(tmp_path, text + text[:-30], "train.cfg", type_map=["O", "Si"])
+    failed = text.replace("VASP", "VASP_not_converged\n Feature mindist 2.5")
+    with pytest.warns(UserWarning, match="frame 0: an SCF did not converge"):
+        assert len(read(tmp_path, failed + text, "train.cfg", type_map=["O", "Si"])) == 1
     assert read(tmp_path, text, "train.cfg", type_map=["O", "Si"]).elements == ["O", "Si"]
     assert len(read_data(tmp_path, type_map=["O", "Si"])) == 1
     write(tmp_path / "converted.xyz", FRAMES)
@@ -302,6 +310,7 @@ def test_lmdb_in_a_folder_with_other_data(tmp_path):
         system.to("deepmd/lmdb", str(tmp_path / "data" / name))
     write(tmp_path / "data/c.xyz", FRAMES[0])
     assert_read(read_data(tmp_path), [*FRAMES, labelled(molecule), FRAMES[0]], 1e-5)
+    assert_read(read_data(tmp_path / "data/a/data.mdb"), FRAMES, 1e-5)
     cut = shutil.copytree(tmp_path / "data/a", tmp_path / "cut.lmdb")
     (cut / "data.mdb").write_bytes((cut / "data.mdb").read_bytes()[:9000])
     with pytest.raises(InputError, match=r"cut\.lmdb: .*cut off"):

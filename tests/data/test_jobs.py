@@ -176,6 +176,9 @@ def test_joined_jobs_of_a_code_that_ase_reads_whole(tmp_path):
     with pytest.warns(UserWarning, match="frame 1: an SCF did not converge"):
         frames = read_data(put(tmp_path, {"a.out": text}))
     assert frames.elements == ["H", "He"] and frames[1].energy == pytest.approx(-2.9 * Hartree)
+    with pytest.warns(UserWarning, match="frame 0: the job may have failed"):
+        frames = read_data(put(tmp_path, {"a.out": job("H", -0.5)[:-30] + job("He", -2.9)}))
+    assert frames.elements == ["He"]
 
 
 def test_qbox_is_in_atomic_units(tmp_path):
@@ -234,6 +237,15 @@ def test_a_folders_other_files_are_not_data(tmp_path):
     assert (tmp_path / "c/notes.db").read_bytes() == before
     with pytest.warns(UserWarning, match="b/OUTCAR, frame 0: the job stopped"):
         check([tmp_path / "b/OUTCAR", tmp_path / "a/OUTCAR"])
+
+
+def test_extxyz_in_a_folder_is_known_by_its_content(tmp_path):
+    for name, frame in zip(("a.xyz", "b.xyz.gz", "train.in"), FRAMES, strict=True):
+        write(tmp_path / name, frame, "extxyz")
+    write(tmp_path / "a.xyz.old", FRAMES, "extxyz")
+    others = {"md-frc-1.xyz": "1\n i = 0\nH 0 0 0.1\n", "notes": "n =\n4\nlattice = 3\n"}
+    check(put(tmp_path, others))
+    check(tmp_path, format="extxyz")
 
 
 @pytest.mark.parametrize(

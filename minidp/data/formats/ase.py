@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ase import Atoms
+from ase.data import chemical_symbols
 from ase.db import connect
 from ase.io import iread
 from ase.io.formats import ioformats
@@ -58,6 +59,16 @@ def _converted(atoms: Atoms, energy: str, length: str, forces: str | None = None
     return atoms
 
 
+def _plain_runner(line: str) -> str:
+    """ASE refuses kinds and n2p2's `set=train`, and starts a frame at a comment's "begin"."""
+    words = line.split()
+    if words[:1] == ["atom"]:
+        words[4] = chemical_symbols[from_kinds(words[4:5])[0]]
+    elif "begin" in line:
+        words = [word for word in words if words[0] == "begin" and not word.startswith("set=")]
+    return f"{' '.join(words)}\n"
+
+
 def _runner(path: Path, source: Source) -> Iterator[Atoms]:
     """RuNNer's input.data is in atomic units, and n2p2's in any."""
     firsts = (word for line in read_lines(path) for word in line.split()[:1])
@@ -65,7 +76,8 @@ def _runner(path: Path, source: Source) -> Iterator[Atoms]:
     if marks != ["begin", "end"] * (len(marks) // 2):
         raise ValueError("a frame has no 'end'")
     energy, length = source.energy_unit or "Hartree", source.length_unit or "Bohr"
-    for atoms in _read(path, "runnerdata", input_units=Units.ASE):
+    text = io.StringIO("".join(map(_plain_runner, read_lines(path))))
+    for atoms in iread(text, ":", "runnerdata", input_units=Units.ASE):
         atoms = _converted(atoms, energy, length, source.forces_unit)
         if "forces" in atoms.calc.results:
             atoms.calc.results["forces"] *= source.forces_sign or 1
@@ -104,10 +116,13 @@ def _jobs(path: Path, form: str) -> Iterator[tuple[Iterable[str], Iterable[Atoms
 def _steps(path: Path, form: str) -> Iterator[Step]:
     for lines, steps in _jobs(path, form):
         doubtful = reports_no_convergence(lines)
-        for atoms in steps:
-            if doubtful:  # which step it was is not known
-                atoms.info[CONVERGED] = False
-            yield atoms
+        try:
+            for atoms in steps:
+                if doubtful:  # which step it was is not known
+                    atoms.info[CONVERGED] = False
+                yield atoms
+        except Exception as error:  # which must not cost the jobs after it
+            yield f"the job may have failed, and cannot be read as {form} ({explain(error)})."
 
 
 def read_with_ase(path: Path, source: Source, form: str) -> Iterator[Entry | LeftOut]:

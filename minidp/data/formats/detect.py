@@ -12,10 +12,12 @@ from minidp.core.text import BOM, open_text
 _HEAD = 50_000  # characters
 _SUFFIXES = {".xyz": "extxyz", ".extxyz": "extxyz", ".traj": "traj", ".db": "db", ".npz": "npz"}
 _SUFFIXES |= {".h5": "hdf5", ".hdf5": "hdf5", ".lmdb": "lmdb", ".aselmdb": "aselmdb"}
+_SUFFIXES |= {".mdb": "lmdb"}
 # Each starts a line, so that a script that mentions it does not count.
 _CONTENTS = {
     form: re.compile(rf"\n(?:{pattern})")
     for form, pattern in {
+        "extxyz": r"(?<=\A\n)\s*\d+\s*\n.*\b(?i:lattice|properties)\s*=",
         "vasp-out": r" POTCAR:  ",
         "vasp-xml": r"(<\?xml.*>)? *<modeling>",
         "espresso-out": r" +Program PWSCF +v",
@@ -40,7 +42,8 @@ _NAMES = {
 }
 _NOT_DATA = re.compile(
     r"\..*|.*(~|\.bak|\.orig|\.py|\.sh|\.png)|vasp(out|wave|in)\.h5|thumbs\.db"
-    r"|(wfc|charge-density).*",
+    r"|(wfc|charge-density).*"
+    r"|.*-(frc|vel)-\d+\.xyz",  # CP2K's forces and velocities, in the place of positions
     re.IGNORECASE,
 )
 # ASE takes every file with such a name for that format, whatever is in it.
@@ -106,10 +109,12 @@ def format_in_folder(path: Path, wanted: str | None) -> str | None:
         return None
     form = _SUFFIXES.get(_plain_name(path).suffix.lower())
     if not form and path.is_file():
-        # Too many files start with a number for that to make one extxyz.
+        # Too many files start with a number for that alone to make one extxyz.
         form = (
             named_format(path) if wanted not in (None, "extxyz") else _of_output(path, _head(path))
         )
+        if form == "extxyz" and re.search(r"\.(ext)?xyz", path.name):  # a copy, as train.xyz.old
+            return None
     if wanted and form != wanted:
         return None
     if form == "extxyz" and re.match(r"\s*(?!\+?\d+\s*\n)\S.*\n", _head(path)):
@@ -123,8 +128,6 @@ def named_format(path: Path) -> str:
     if form := _SUFFIXES.get(suffix):
         return form
     head = _head(path)
-    if re.match(r"(?i)\s*\d+\s*\n.*\b(lattice|properties)\s*=", head):
-        return "extxyz"
     if form := _of_output(path, head):
         return form
     for magic, form in {"SQLite format": "db", "HDF\n": "hdf5", "PK\3\4": "npz"}.items():

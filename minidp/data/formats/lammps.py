@@ -54,6 +54,8 @@ def _atoms(items: dict[str, list[str]], type_map: Sequence[str] | None) -> Atoms
     ]
     lines += (f"{' '.join(row)}\n" for row in zip(*table.values(), strict=True))
     atoms: Atoms = read_lammps_dump_text(io.StringIO("".join(lines)), 0)
+    if not atoms.numbers.all():  # as for a mass of 1, which models that need none are given
+        raise ValueError("its masses are not those of elements. Set type_map to the elements")
     if atoms.calc:
         atoms.calc.results.pop("energy", None)
     style = items["UNITS"][1].strip() if "UNITS" in items else "metal"

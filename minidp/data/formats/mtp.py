@@ -12,12 +12,12 @@ from minidp.core.elements import from_types
 from minidp.core.errors import InputError
 from minidp.core.structure import Structure, frame_name
 from minidp.data.formats.steps import explain, read_lines, sections
-from minidp.data.frame import Entry
+from minidp.data.frame import CONVERGED, Entry
 
 _VOIGT = ("xx", "yy", "zz", "yz", "xz", "xy")
 
 
-def _entry(lines: Iterator[str], path: Path, index: int, source: Source) -> Entry:
+def _entry(lines: list[str], path: Path, index: int, source: Source) -> Entry:
     blocks = {}  # a heading's other words, then the rows under it
     for section in sections(lines, re.compile(r"\s*(?!nan|inf)[A-Za-z]").match):
         (name, *heading), *rows = (line.split() for line in section)
@@ -41,6 +41,8 @@ def _entry(lines: Iterator[str], path: Path, index: int, source: Source) -> Entr
     cell, periodic = np.zeros((3, 3)), numbers("supercell").reshape(-1, 3)
     cell[: len(periodic)] = periodic
     found: dict[str, Any] = {"forces": vectors("f")} if "fx" in table else {}
+    if any("not_converged" in line for line in lines):  # MLIP's mark on such a step of VASP's
+        found[CONVERGED] = False
     if "energy" in blocks:
         found["energy"] = numbers("energy")
     if "plusstress" in blocks:
@@ -55,7 +57,7 @@ def read_cfg(path: Path, source: Source) -> Iterator[Entry]:
     lines = filter(str.strip, read_lines(path))
     for index, frame in enumerate(sections(lines, lambda line: "BEGIN_CFG" in line)):
         try:
-            entry = _entry(frame, path, index, source)
+            entry = _entry(list(frame), path, index, source)
         except (ValueError, LookupError, OverflowError) as error:
             problem = f"it has no {error}" if isinstance(error, KeyError) else explain(error)
             name = frame_name(str(path), index)
