@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from ase import Atoms, units
 from ase.build import bulk
-from ase.io import write
+from ase.io import read, write
 
 import minidp
 from minidp.cli import main
@@ -100,6 +100,14 @@ def test_molecules_may_turn():
         labelled(atoms)
     assert not found(frames)
     assert "gradients" in found(spoilt(frames, forces=-1))[0]
+
+
+@pytest.mark.parametrize("length", [1, units.Bohr])
+def test_atomic_units_agree_with_each_other_but_not_with_covalent_bonds(length):
+    frames = read(ROOT / "data/ethanol/train.extxyz", ":20")
+    assert not found(frames)
+    (message,) = found(spoilt(frames, energy=1 / units.Hartree, forces=length / units.Hartree))
+    assert "energy_unit=Hartree with forces_unit=Hartree/Bohr" in message
 
 
 @pytest.mark.parametrize("wrong", ["strained", "hot"])

@@ -19,6 +19,7 @@ _STRONG = 0.5  # eV/Å, RMS
 _TAUT = 1, 10  # tension × volume, in eV/atom, of a solid that is about to break
 _ROUGH = 8  # springs cannot tell units apart that differ by a smaller factor
 _SPRINGY = 0.5  # the cosine between the springs' forces and the labels, from which they count
+_COVALENT = 1.6  # Å; bonds this short are all about as stiff
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Pair:
     cosine: float  # between the forces' change and the springs'
     stress: np.ndarray  # (6,) of stress × volume
     spring_stress: np.ndarray  # the same for springs as stiff as the forces say
+    stiffness: float = np.nan  # the forces' change over the springs', where the bonds are short
 
 
 def _turned(frame: Frame, bonds: Bonds, like: np.ndarray) -> Bonded:
@@ -61,6 +63,7 @@ def _pair(a: Bonded, b: Bonded, cells: np.ndarray, steps: np.ndarray, similar: b
     )
     taut = _TAUT[0] < stresses[1, :3].mean() / len(steps) < _TAUT[1]
     springy = abs(cosine) > _SPRINGY and not taut
+    short = springy and np.mean(b[1].lengths[b[1].first_shell] < _COVALENT) > 0.5
     return Pair(
         b[0],
         energy if similar and abs(energy) > _LEAST_ENERGY else np.nan,
@@ -69,6 +72,7 @@ def _pair(a: Bonded, b: Bonded, cells: np.ndarray, steps: np.ndarray, similar: b
         float(cosine),
         stresses[1] - stresses[0],
         voigt(spring_stress) * sizes[0] / sizes[1] if springy else unknown,
+        float(sizes[0] / sizes[1]) if short else np.nan,
     )
 
 

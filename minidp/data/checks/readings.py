@@ -18,6 +18,7 @@ _STRESSES = ["eV/Angstrom^3", "GPa", "kbar", "bar", "Hartree/Bohr^3", "Rydberg/B
 _NOISE, _GOOD, _ENOUGH = np.array([(0.05, 0.2, 7), (0.2, 0.6, 6), *[(0.2, 0.45, 6)] * 2]).T
 _DECISIVE, _AGREEING = 0.2, 0.7  # a pair's evidence; and the sum of those over their sizes' sum
 _SOME, _SETTING = 2.0, 4.0  # evidence: that counts in one part of the data; for one more setting
+_SOFT, _FEW = 0.8, 8  # eV/Å, a fifth of the least stiffness of short bonds; and pairs
 _CAUSES = {
     "forces_sign": "the forces have the wrong sign, as gradients do",
     "stress_sign": "the stress has the wrong sign",
@@ -103,6 +104,19 @@ def _finding(
     return Finding(label, where, f"{problem} Likely {causes}. {cure}")
 
 
+def _too_soft(pairs: Sequence[Pair]) -> Iterator[tuple[Finding, list[Frame]]]:
+    """Atomic units agree with each other, so in unlike frames only the forces' size tells."""
+    by_file: dict[str, list[bool]] = {}
+    for pair in pairs:
+        by_file.setdefault(pair.frame.structure.source, []).append(pair.stiffness < _SOFT)
+    soft = {file for file, own in by_file.items() if sum(own) >= max(_FEW, len(own) / 2)}
+    if frames := [pair.frame for pair in pairs if pair.frame.structure.source in soft]:
+        problem = "the forces change far less than such bonds' lengths demand. They are likely in "
+        problem += "atomic units. Set energy_unit=Hartree with forces_unit=Hartree/Bohr, or with "
+        problem += f"Hartree/Angstrom, or the same in Rydberg, {WHERE}."
+        yield Finding("forces", files(frames), problem), frames
+
+
 def wrong_readings(
     parts: Sequence[Sequence[Pair]], now: Settings
 ) -> Iterator[tuple[Finding, list[Frame]]]:
@@ -141,3 +155,5 @@ def wrong_readings(
             for which in (faulty, sound, ~(blamed | sound))
         )
         yield _finding([cures[index] for index in close], wrong, right, unsure, now), wrong
+    named = {pairs[index].frame.structure.source for index in np.flatnonzero(blamed)}
+    yield from _too_soft([pair for pair in pairs if pair.frame.structure.source not in named])
