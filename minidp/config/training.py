@@ -24,7 +24,7 @@ FINE_TUNING_RATE = 3e-3
 def _weight_key(name: str, target: Target) -> tuple[Any, Any, str]:
     meaning = f"Weight of {target.weighs}."
     if target.optional:
-        meaning += f" Default: {target.weight:g}, if there is {name}."
+        meaning += f" Default: {target.weight:g}, if the data has that label."
         return NonNegativeFloat | None, None, meaning
     return NonNegativeFloat, target.weight, meaning
 

@@ -14,6 +14,7 @@ STRESSES |= {"GPa": units.GPa, "kbar": units.GPa / 10, "bar": units.bar}
 DIPOLES = {"e*Angstrom": 1.0, "Debye": units.Debye, "e*Bohr": units.Bohr}
 
 _SPELLINGS = {
+    r"/(au|a\.u\.)$": "/bohr",
     r"(å|angstroe?ms?|ang\b\.?|\baa?\b)": "angstrom",
     r"\b(ha|eh|e_h|hartrees)\b": "hartree",
     r"\b(ryd?|rydbergs)\b": "rydberg",

@@ -64,11 +64,11 @@ def _read(file: File) -> Iterator[Entry | LeftOut]:
 
 
 class _Repeats:
-    """The steps of a folder's vasprun.xml, to know them again in an OUTCAR there."""
+    """The steps of a folder's VASP outputs, to know them again in another one there."""
 
     def __init__(self) -> None:
-        # For the folders being walked: scaled positions, by their energy in steps of 0.1 meV.
-        self.folders: dict[Path, defaultdict[int, list[np.ndarray]]] = {}
+        # For the folders being walked: files and scaled positions, by energy in steps of 0.1 meV.
+        self.folders: dict[Path, defaultdict[int, list[tuple[Path, np.ndarray]]]] = {}
 
     def seen(self, file: File, entry: Entry) -> bool:
         if file.form not in ("vasp-xml", "vasp-out"):
@@ -79,12 +79,12 @@ class _Repeats:
         if not (np.isfinite(energy) and s.volume):
             return False
         scaled = s.positions @ np.linalg.inv(s.cell)
-        if file.form == "vasp-xml":
-            steps[round(energy)].append(scaled)
-            return False
         near = (other for step in (-1, 0, 1) for other in steps.get(round(energy) + step, []))
-        gaps = (other - scaled for other in near if other.shape == scaled.shape)
-        return any(np.abs((gap - gap.round()) @ s.cell).max() < 1e-4 for gap in gaps)
+        gaps = (x - scaled for path, x in near if path != file.path and x.shape == scaled.shape)
+        if any(np.abs((gap - gap.round()) @ s.cell).max() < 1e-4 for gap in gaps):
+            return True
+        steps[round(energy)].append((file.path, scaled))
+        return False
 
 
 def _left_out(file: File, reason: str, indices: list[int]) -> str:

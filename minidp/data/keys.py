@@ -12,12 +12,15 @@ PLURALS = {"energy": "energies", "stress": "stresses"}
 _QUANTITIES = {
     "energy": "energy|energies|e",
     "forces": "forces?|f",
-    "stress": "stress|stresses",
+    "stress": "stress|stresses|pressure",
     "virial": "virials?|v",
     "length": "length|distance|pos|positions?|coords?|coordinates?|r",
     "frame": "",
 }
-_FORMS = {"unit": "({0})[-_]?units?", "weight": "(config_)?({0})[-_]?weight|w_({0})"}
+_FORMS = {
+    "unit": "({0})[-_]?units?|units?[-_]({0})",
+    "weight": "(config_)?({0})[-_]?weight|w(eight)?[-_]({0})",
+}
 
 
 def _matching(pattern: str, keys: tuple[str, ...]) -> list[str]:

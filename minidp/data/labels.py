@@ -60,7 +60,8 @@ def _stated_unit(entry: Entry, source: Source, quantity: str, key: str = "") -> 
         warnings.warn(f"{entry.structure.source}: {problem}", stacklevel=2)
     if not (name := setting or declared):
         raise entry.structure.error(
-            f"{place} is {text!r}, which is no unit here. Make it one of {', '.join(sizes)}."
+            f"{place} is {text!r}, which is no unit here. Make it one of {', '.join(sizes)}, "
+            f"or override it with {quantity}_unit {WHERE}."
         )
     return sizes[name]
 

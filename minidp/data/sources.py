@@ -75,11 +75,14 @@ def _files(source: Source) -> Iterator[File]:
     exists = os.path.exists(pattern) or (whole and glob.glob(f"{glob.escape(pattern)}.*"))
     if not (matches := [pattern] if exists else glob.glob(pattern, recursive=True)):
         raise InputError(f"{pattern}: no such file or folder. Paths start at {Path.cwd()}.")
-    for path in map(Path, sorted(matches)):
+    paths = set(map(Path, matches))
+    for path in sorted(paths, key=str):
+        if not exists and any(up in paths and folder_format(up) for up in path.parents[:2]):
+            continue  # a part of a data set that the glob also caught whole
         if whole or not path.is_dir():
             form = wanted or named_format(path)
-            stray = form in ADVICE and not exists  # which a glob caught
-            yield File(path, source, form, not stray, inside)
+            meant = exists or wanted or (form not in ADVICE and format_in_folder(path, None))
+            yield File(path, source, form, bool(meant), inside)
         else:
             forms = dict(_walk(path, wanted, set()))
             meant = bool(wanted) or path in forms or set(forms.values()) <= set(ONLY_BY_NAME)

@@ -130,6 +130,7 @@ def test_each_atoms_stresses_are_not_the_frames(tmp_path):
     [
         "energy-unit=hartree force-unit=Ha/bohr stress-unit=GPa pos_unit=bohr",
         "Energy_Units=a.u. forces_units=au stresses_unit=gpa length_unit=Bohr",
+        "unit_energy=Ha units_force=Hartree/au pressure_unit=GPa unit_length=bohr",
     ],
 )
 def test_declared_units(tmp_path, keys):
@@ -168,6 +169,7 @@ def test_a_databases_declared_units(tmp_path):
         ("config_forces_weight=0 config_virials_weight=0", {"energy", "stress"}),
         ("energy_weight=0", {"forces", "stress"}),
         ("fweight=0 w_energy=0", {"stress"}),
+        ("weight_energy=0", {"forces", "stress"}),
     ],
 )
 def test_a_zero_weight_means_no_label(tmp_path, keys, left):

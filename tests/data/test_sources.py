@@ -116,7 +116,15 @@ def test_an_unfinished_job_is_named(tmp_path, name):
 def test_a_jobs_two_outputs_count_once(tmp_path):
     (tmp_path / "vasprun.xml").write_text(vasprun(FRAMES))
     (tmp_path / "OUTCAR").write_text(outcar(FRAMES))
-    assert len(read_data(tmp_path)) == 3
+    (tmp_path / "OUTCAR.1").write_text(outcar(FRAMES))
+    assert len(read_data(tmp_path)) == len(read_data(tmp_path / "*")) == 3
+
+
+def test_a_glob_that_catches_other_files(tmp_path):
+    in_dpdata(FRAMES[:1]).to("deepmd/npy", tmp_path / "dp")
+    (tmp_path / "XDATCAR").write_text("cut off\n")
+    with pytest.warns(UserWarning, match="XDATCAR.* left out"):
+        assert len(read_data(tmp_path / "**/*")) == 1
 
 
 def test_other_formats_through_dpdata(tmp_path):
