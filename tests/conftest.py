@@ -17,6 +17,8 @@ OPTIONAL = {
     "deepmd": DEEPMD.is_dir,
     "lammps": has_lammps,
     "lammps-wheel": LAMMPS_WHEEL.is_dir,
+    "dftd3": lambda: find_spec("dftd3"),
+    "torchsim": lambda: find_spec("torch_sim"),
     "shared": SHARED.is_dir,
 }
 
