@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from ase import units
+from ase.calculators.mixing import SumCalculator
 from ase.io import write
 from numpy.testing import assert_allclose
 
@@ -21,6 +22,7 @@ from tests.helpers import (
     ROOT,
     collision,
     crystal,
+    needs_dftd3,
     needs_lammps_wheel,
     random_potential,
     with_novelty,
@@ -230,6 +232,31 @@ def test_atoms_that_the_model_does_not_see(lammps, tmp_path, family, script):
     assert_allclose(rows[seen, 5:8], expected.forces, atol=1e-8)
     assert_allclose(rows[seen, 8], expected.energies, atol=1e-8)
     assert not rows[~seen, 5:8].any()
+
+
+DISPERSION = """
+pair_style hybrid/overlay minidp model dispersion/d3 {damping} pbe 12 6
+pair_coeff * * minidp Cu H O
+pair_coeff * * dispersion/d3 Cu H O
+"""
+
+
+@needs_dftd3
+@pytest.mark.parametrize(("damping", "in_ase"), [("bj", "d3bj"), ("original", "d3zero")])
+def test_dispersion_on_top_agrees_with_ase(lammps, tmp_path, family, damping, in_ase):
+    from dftd3.ase import DFTD3
+
+    model = minidp.Calculator(saved(tmp_path / "model", family=family))
+    atoms = triclinic(cell=crystal)
+    lammps(atoms, DISPERSION.format(damping=damping) + REPORT.format(more=""), 2)
+    (atoms, rows), totals = reported(tmp_path, atoms), np.loadtxt(tmp_path / "totals.out")
+    found = {"energy": totals[0], "forces": rows[:, 5:8], "stress": -totals[1:][VOIGT] * units.bar}
+    d3 = DFTD3(method="pbe", damping=in_ase, realspace_cutoff={"disp2": 12, "cn": 6})
+    both = SumCalculator([model, d3])
+    for name, value in found.items():
+        share = np.abs(value - model.get_property(name, atoms)).max()
+        assert share > 0.01, f"LAMMPS added no dispersion to the {name}"
+        assert_allclose(value, both.get_property(name, atoms), atol=1e-5 * share, rtol=0)
 
 
 @pytest.mark.parametrize(
