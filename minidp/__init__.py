@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from minidp.interfaces.deepmd.exporting import export_deepmd
     from minidp.interfaces.deepmd.importing import import_deepmd
     from minidp.interfaces.lammps import Lammps
+    from minidp.interfaces.torchsim import TorchSimModel as TorchSimModel
     from minidp.potential import Potential, Prediction, load
     from minidp.workflows.check import check
     from minidp.workflows.inspect import inspect
@@ -47,6 +48,7 @@ _HOMES = {
     "Lammps": "interfaces.lammps",
     "Potential": "potential",
     "Prediction": "potential",
+    "TorchSimModel": "interfaces.torchsim",  # not in `__all__`, since it needs TorchSim
     "check": "workflows.check",
     "export_deepmd": "interfaces.deepmd.exporting",
     "import_deepmd": "interfaces.deepmd.importing",
