@@ -10,9 +10,11 @@ from unittest.mock import patch
 import pytest
 from ase import Atoms
 from ase.calculators.emt import EMT
+from ase.io import read, write
 
+import minidp
 from minidp.interfaces.plugin import library_folder
-from tests.helpers import ROOT, needs_native, random_potential
+from tests.helpers import ROOT, needs_dftd3, needs_native, needs_torchsim, random_potential
 
 
 def run(script, *arguments):
@@ -102,6 +104,32 @@ def test_fine_tuning(copper):
     files = (copper[0] / name for name in ("model0", "test.extxyz", "test.extxyz"))
     scratch, tuned = numbers(r"RMSE: (\S+)", run("examples/fine_tune.py", *files, "--steps=20"))
     assert tuned < scratch
+
+
+@pytest.mark.slow
+@needs_native
+@needs_torchsim
+def test_relaxing_in_one_batch(copper, tmp_path):
+    model, crystal = copper[0] / "model0", read(copper[0] / "crystal.extxyz")
+    frames = [crystal.copy() for _ in range(3)]
+    for seed, atoms in enumerate(frames):
+        atoms.rattle(0.05, seed=seed)
+    write(tmp_path / "in.extxyz", frames)
+    out = run("examples/relax_batch.py", model, tmp_path / "in.extxyz", tmp_path / "out.extxyz")
+    assert "3 of 3 converged" in out
+    relaxed = read(tmp_path / "out.extxyz", ":")
+    for atoms, result in zip(relaxed, minidp.load(model).predict(relaxed), strict=True):
+        assert atoms.get_potential_energy() == pytest.approx(result.energy, abs=1e-4)
+        assert abs(result.forces).max() < 0.02
+
+
+@pytest.mark.slow
+@needs_dftd3
+def test_dispersion_adds_binding(tmp_path):
+    random_potential().save(tmp_path / "model")
+    out = run("examples/dispersion.py", tmp_path / "model", "data/ethanol/test.extxyz")
+    alone, both = numbers(r"energy (\S+)", out)
+    assert -0.2 < both - alone < -0.05
 
 
 @needs_native
