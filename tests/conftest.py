@@ -18,6 +18,7 @@ OPTIONAL = {
     "lammps": has_lammps,
     "lammps-wheel": LAMMPS_WHEEL.is_dir,
     "dftd3": lambda: find_spec("dftd3"),
+    "tblite": lambda: find_spec("tblite"),
     "torchsim": lambda: find_spec("torch_sim"),
     "shared": SHARED.is_dir,
 }

@@ -51,6 +51,7 @@ needs_native = pytest.mark.skipif(
 )
 needs_scatter = pytest.mark.skipif(not has_torch_scatter(), reason="torch-scatter is absent")
 needs_dftd3 = pytest.mark.skipif(not find_spec("dftd3"), reason="dftd3 is absent")
+needs_tblite = pytest.mark.skipif(not find_spec("tblite"), reason="tblite is absent")
 needs_torchsim = pytest.mark.skipif(not find_spec("torch_sim"), reason="TorchSim is absent")
 needs_cuda = pytest.mark.skipif(DEVICE != "cuda", reason="there is no GPU")
 needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="Triton is absent")

@@ -14,7 +14,14 @@ from ase.io import read, write
 
 import minidp
 from minidp.interfaces.plugin import library_folder
-from tests.helpers import ROOT, needs_dftd3, needs_native, needs_torchsim, random_potential
+from tests.helpers import (
+    ROOT,
+    needs_dftd3,
+    needs_native,
+    needs_tblite,
+    needs_torchsim,
+    random_potential,
+)
 
 
 def run(script, *arguments):
@@ -47,6 +54,7 @@ def test_train_relax_and_md(tmp_path):
 
 @pytest.mark.slow
 @needs_native
+@needs_tblite
 def test_heads_and_an_infrared_spectrum(tmp_path):
     from tblite.ase import TBLite
 

@@ -73,9 +73,10 @@ class TorchSimModel(ModelInterface):
         dtype: str | torch.dtype | None = None,
         ops: Mapping[str, Any] | None = None,
         device: str | torch.device | None = None,
+        head: str | None = None,
     ) -> None:
         super().__init__()
-        self.potential = as_potential(model, dtype, ops, device)
+        self.potential = as_potential(model, dtype, ops, device, head)
         self._device, self._dtype = self.potential.device, torch.float64
         self._compute_forces = self._compute_stress = True
         self._memory_scales_with = "n_atoms"  # a molecule has no density
