@@ -64,7 +64,7 @@ def assert_twins(structures, labels=("forces",), **model):
     )
     ours |= loss_gradients(native, structures, labels)
     theirs |= loss_gradients(twin, structures, labels)
-    theirs.pop("descriptors")
+    del theirs["descriptors"], theirs["dipole"]  # not asked for
     for name, expected in theirs.items():
         limit = tolerance * max(float(expected.abs().max()), 1e-2)
         torch.testing.assert_close(
