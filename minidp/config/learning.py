@@ -55,6 +55,6 @@ class LearnConfig(LearnSettings):
     """Files of the structures to start from. The teacher labels cells of their size."""
     teacher: Path
     """A model file; a calculator that ASE knows by name, such as `emt`; or a class or function that
-    returns one, such as `tblite.ase.TBLite`. That is imported and run."""
+    returns one, such as `tblite.ase.TBLite`. That is imported, from `PYTHONPATH` too, and run."""
     teacher_arguments: dict[str, Any] = {}  # noqa: RUF012
-    """For that class or function."""
+    """For that class or function; for a model file, the calculator's, such as `head`."""

@@ -70,6 +70,7 @@ def _read(file: BinaryIO, path: PathLike, kind: str) -> Stored:
     other_kind = InputError(
         f"{path}: this is {f'a {found}' if found else 'another safetensors'} file, "
         f"not a minidp {kind}. Give a run's {kind}.safetensors."
+        + ("" if found else f" If that is what it is, it is damaged. {_CURES[kind]}")
     )
     if not (found.startswith("minidp-") or checksum):
         raise other_kind

@@ -22,7 +22,8 @@ def _as_numbers(value: Any) -> np.ndarray:
         return np.array([np.nan])
 
 
-def frame_inputs(info: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def frame_inputs(info: Mapping[str, Any], initial_charges: Any = None) -> dict[str, np.ndarray]:
+    """A molecule's `initial_charges` are where many of ASE's calculators find its total charge."""
     found = {
         name: _as_numbers(value)
         for key, value in info.items()
@@ -32,7 +33,16 @@ def frame_inputs(info: Mapping[str, Any]) -> dict[str, np.ndarray]:
         for name, value in [("charge", both[:1]), ("spin", both[1:])]:
             agrees = np.array_equal(found.get(name, value), value)
             found[name] = value if agrees else np.concatenate([found[name], value])
+    if initial_charges is not None:
+        total = _as_numbers(initial_charges).sum(keepdims=True)
+        if total.round() and np.isclose(total, total.round(), atol=0.01):
+            found.setdefault("charge", total.round())
     return found
+
+
+def atoms_inputs(atoms: Atoms) -> dict[str, np.ndarray]:
+    charges = atoms.arrays.get("initial_charges")
+    return frame_inputs(atoms.info, None if charges is None or atoms.pbc.any() else charges)
 
 
 def frame_name(source: str, index: int | None) -> str:
@@ -57,7 +67,7 @@ class Structure:
             problem = f"no element has the atomic number {unknown[0]}. Correct it."
             raise StructureError(frame_name(source, index), problem)
         positions, cell, pbc = atoms.positions.copy(), atoms.cell.array.copy(), atoms.pbc.copy()
-        return cls(numbers, positions, cell, pbc, source, index, frame_inputs(atoms.info))
+        return cls(numbers, positions, cell, pbc, source, index, atoms_inputs(atoms))
 
     @property
     def name(self) -> str:

@@ -23,11 +23,16 @@ TOLERANCE = 0.02  # eV for each atom: a smaller dip traps nothing at room temper
 Curve = dict[str, Any]
 
 
+def _recorded(potential: Potential) -> Any:
+    each_head = potential.origin.get("examples")
+    return isinstance(each_head, dict) and each_head.get(potential.heads[potential.head_index])
+
+
 def example_structures(potential: Potential) -> list[Atoms]:
     """From the training data; or, where the file has none, a single element's usual crystal."""
     try:
-        if "examples" in potential.origin:
-            return [Atoms(**example) for example in potential.origin["examples"]]
+        if recorded := _recorded(potential):
+            return [Atoms(**example) for example in recorded]
     except (TypeError, ValueError) as error:
         raise InputError(f"{potential.source}: its examples are damaged. Copy it again.") from error
     with suppress(ValueError, RuntimeError):  # several elements, or no simple crystal
@@ -128,9 +133,9 @@ def energy_curves(potential: Potential, seconds: float) -> dict[str, Any]:
             problems.append(f"The model overflows on {name} at {overflow:.0%} of its lengths.")
         elif least > SCALES[-1]:
             notes.append(f"{name} was only compressed to {least:.0%} of its lengths.")
-    if "examples" not in potential.origin:
+    if not _recorded(potential):
         tried = "Its element's usual crystal stands in" if examples else "Only dimers were tried"
-        notes.append(f"The file records no structure of its training data. {tried}.")
+        notes.append(f"The file records no structure of the data for this model or head. {tried}.")
     known = potential.origin.get("lone_elements")
     if lacking := [symbol for symbol in potential.head_elements if symbol not in (known or ())]:
         holds = "The file records" if known is None else "The training data holds"

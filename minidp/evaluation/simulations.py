@@ -2,25 +2,37 @@
 deadline, by `time.monotonic`."""
 
 import time
+import warnings
 from typing import Any
 
 import numpy as np
 from ase import Atoms, units
+from ase.data import covalent_radii
 from ase.filters import FrechetCellFilter
+from ase.geometry.dimensionality.rank_determination import RDA
 from ase.md.langevin import Langevin
 from ase.md.verlet import VelocityVerlet
+from ase.neighborlist import neighbor_list
 from ase.optimize import LBFGS
 from ase.stress import voigt_6_to_full_3x3_strain
 
 STRAIN, FORCE_TOLERANCE, RELAXATION_STEPS = 0.005, 2e-3, 300
 HEATING_STEPS, MD_STEPS = 400, 2000
+_GAP = 2.4  # Å beyond a covalent bond, which spans a van der Waals gap
 _BRAGG_PEAK = 0.5  # of the structure factor's most. A liquid's is about log(atoms) / atoms
+
+
+def is_bulk(atoms: Atoms) -> bool:
+    """Whether neighbours connect it in three dimensions, unlike a slab or a molecule in a box."""
+    pieces = RDA(len(atoms))
+    pairs = neighbor_list("ijS", atoms, covalent_radii[atoms.numbers] + _GAP / 2)
+    for i, j, shift in zip(*pairs, strict=True):
+        pieces.insert_bond(i, j, tuple(shift))
+    return bool(pieces.check()[3])
 
 
 def is_crystalline(atoms: Atoms) -> bool:
     """Whether nearly all atoms scatter in phase for some wavelength from 1 to 4 Å."""
-    if not atoms.pbc.all():
-        return False
     axes = [np.arange(-n, n + 1) for n in np.minimum(atoms.cell.lengths(), 20).astype(int)]
     orders = np.stack(np.meshgrid(*axes), -1).reshape(-1, 3)
     waves = orders @ atoms.cell.reciprocal()
@@ -30,7 +42,8 @@ def is_crystalline(atoms: Atoms) -> bool:
 
 
 def _relaxed(target: Any, deadline: float) -> bool:
-    with LBFGS(target, logfile=None) as optimizer:
+    with LBFGS(target, logfile=None) as optimizer, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "logm result")  # of rounding, in the cell filter
         for converged in optimizer.irun(FORCE_TOLERANCE, RELAXATION_STEPS):
             if converged or time.monotonic() > deadline:
                 return bool(converged)

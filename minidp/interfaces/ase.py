@@ -8,7 +8,7 @@ import torch
 from ase import Atoms
 from ase.calculators import calculator
 
-from minidp.core.structure import Structure, frame_inputs
+from minidp.core.structure import Structure, atoms_inputs
 from minidp.core.targets import NO_PERIODIC_DIPOLE
 from minidp.ops.search import search_for
 from minidp.potential import Model, as_potential
@@ -36,7 +36,7 @@ class _Results(dict[str, Any]):
 
 
 def _inputs(atoms: Atoms) -> dict[str, bytes]:
-    return {key: value.tobytes() for key, value in frame_inputs(atoms.info).items()}
+    return {key: value.tobytes() for key, value in atoms_inputs(atoms).items()}
 
 
 class Calculator(calculator.Calculator):
@@ -82,6 +82,11 @@ class Calculator(calculator.Calculator):
         # Not listed from the start, since ASE asks for all that is listed when it writes a frame.
         if name in _NOVELTIES and name not in self.implemented_properties:
             self.implemented_properties = self.implemented_properties + _NOVELTIES
+        if name == "dipole" and name not in self.implemented_properties:
+            problem = (
+                "this model, or this head of it, learnt no dipoles. Train on frames with them."
+            )
+            raise calculator.PropertyNotImplementedError(problem)
         return super().get_property(name, atoms, allow_calculation)
 
     def check_state(self, atoms: Atoms, tol: float = 0.0) -> list[str]:

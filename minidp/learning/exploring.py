@@ -24,8 +24,9 @@ def _strain(atoms: Atoms, start: Atoms, most: float, rng: np.random.Generator) -
         return
     shear = rng.uniform(-most, most, (3, 3)) / 4
     strain = rng.uniform(-most, most) * np.eye(3) + shear + shear.T
-    cell = start.cell.complete()
-    cell[:] = (np.eye(3) + strain * np.outer(start.pbc, start.pbc)) @ cell
+    periodic, cell = start.cell[start.pbc], atoms.cell.complete()
+    along = np.linalg.pinv(periodic) @ periodic  # projects on the periodic directions
+    cell[start.pbc] = periodic + periodic @ strain @ along
     atoms.positions = atoms.positions @ np.linalg.solve(atoms.cell.complete(), cell)
     atoms.cell[start.pbc] = cell[start.pbc]
 

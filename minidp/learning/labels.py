@@ -1,6 +1,7 @@
 """The teacher's labels. Each is on disk as soon as it exists."""
 
 import io
+import json
 import os
 import warnings
 from contextlib import suppress
@@ -14,7 +15,8 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from ase.io import write
 
 from minidp.core.errors import InputError, WriteError
-from minidp.core.structure import frame_inputs
+from minidp.core.structure import atoms_inputs
+from minidp.interfaces.ase import Calculator
 
 MOST_FAILURES = 20  # in a row
 
@@ -24,6 +26,7 @@ class FrameLog:
 
     def __init__(self, path: Path) -> None:
         self.path, self.frames, self.atoms = path, 0, 0
+        self.elements: set[str] = set()
         if not path.exists():
             return
         lines, whole = path.read_bytes().splitlines(keepends=True), 0
@@ -35,6 +38,7 @@ class FrameLog:
             end = whole + 2 + (atoms := int(lines[whole]))
             if end > len(lines) or not lines[end - 1].endswith(b"\n"):
                 break
+            self.elements.update(row.split()[0].decode() for row in lines[whole + 2 : end])
             whole, self.frames, self.atoms = end, self.frames + 1, self.atoms + atoms
         os.truncate(path, sum(map(len, lines[:whole])))  # a full disk may have cut the last short
 
@@ -49,6 +53,7 @@ class FrameLog:
             problem = f"cannot be written ({error.strerror}). Make room, then use --resume."
             raise WriteError(f"{self.path}: {problem}") from error
         self.frames, self.atoms = self.frames + 1, self.atoms + len(atoms)
+        self.elements.update(atoms.symbols)
 
 
 def _results(atoms: Atoms, teacher: Any) -> dict[str, Any]:
@@ -62,8 +67,17 @@ def _results(atoms: Atoms, teacher: Any) -> dict[str, Any]:
             results["stress"] = atoms.get_stress()
     for name, value in results.items():
         if not np.isfinite(value).all():
-            raise ValueError(f"its {name} is not finite")
+            raise ValueError(f"a number in its {name} is not finite")
     return results
+
+
+def describe(teacher: Any) -> str:
+    """Enough to notice that a run is resumed with another."""
+    settings = getattr(teacher, "parameters", {})
+    if isinstance(teacher, Calculator):
+        settings = [teacher.potential.source, teacher.potential.head_index]
+    text = json.dumps(settings, default=lambda x: type(x).__name__, skipkeys=True)
+    return f"{type(teacher).__name__} {text}"
 
 
 class Labels:
@@ -75,9 +89,13 @@ class Labels:
     def calls(self) -> int:
         return self.good.frames + self.failed.frames
 
-    def add(self, atoms: Atoms) -> None:
+    def cover(self, atoms: Atoms) -> bool:
+        """Whether each of its elements has a label."""
+        return self.good.elements >= atoms.symbols.species()
+
+    def add(self, atoms: Atoms) -> bool:
         frame = Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=atoms.pbc)
-        frame.info = {key: value.squeeze()[()] for key, value in frame_inputs(atoms.info).items()}
+        frame.info = {key: value.squeeze()[()] for key, value in atoms_inputs(atoms).items()}
         try:
             frame.calc = SinglePointCalculator(frame, **_results(atoms, self._teacher))
         except Exception as error:  # other people's codes fail in every way
@@ -92,3 +110,4 @@ class Labels:
         else:
             self.good.append(frame)
             self._failures = 0
+        return not self._failures

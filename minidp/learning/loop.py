@@ -3,6 +3,7 @@
 import json
 import math
 import time
+import warnings
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
@@ -15,10 +16,11 @@ from minidp.config import Config, validate
 from minidp.config.learning import LearnSettings
 from minidp.core import log
 from minidp.core.errors import InputError
-from minidp.core.files import write_atomically
+from minidp.core.files import PathLike, write_atomically
 from minidp.learning.exploring import Walkers, rattled
-from minidp.learning.labels import Labels
+from minidp.learning.labels import Labels, describe
 from minidp.learning.picking import diverse, summary
+from minidp.ops.dispatch import device_for, resolve_device
 from minidp.potential import Potential, load
 from minidp.training.folder import RunFolder
 from minidp.training.run import run
@@ -32,26 +34,44 @@ MOST_SCORE = 3.0  # a higher novelty is no better
 
 
 class Learner:
+    labels: Labels
+    seconds: float  # for this run, or for the part that extends a finished one
+    _spent: float  # before that part
+
     def __init__(self, starts: Sequence[Atoms], teacher: Any, settings: LearnSettings) -> None:
         self.starts, self.settings, self.folder = starts, settings, RunFolder(Path(settings.output))
-        self.seconds = 60 * (settings.minutes or (math.inf if settings.labels else MINUTES))
+        self._limit = 60 * (settings.minutes or (math.inf if settings.labels else MINUTES))
         self._teacher, self._state = teacher, self.folder.path / "progress.json"
-        self._walkers = Walkers(starts, settings)
-        self._config({})  # a mistake in it should cost no label
+        # A mistake in the settings should cost no label.
+        config = self._config({})
+        self._device = resolve_device(device_for(config.training.device, config.ops))
+        if (parent := config.training.init_from) and len(self._load(parent).heads) > 1:
+            raise InputError(
+                f"training.init_from: {parent} has several heads. Learn without it, and then "
+                "fine-tune it on labels.extxyz with `minidp train`."
+            )
 
     def run(self, resume: bool) -> Potential:
         with self.folder.locked():
-            self._open(resume)
+            if not self._open(resume):
+                log.info("This run is finished. To extend it, raise `minutes`, or drop that limit.")
+                return self._load(self.folder.best)
             self._label_first_frames()
-            while self.round < ROUNDS and self.room() and self.elapsed() < GATHERING * self.seconds:
+            self._walkers = Walkers(self.starts, self.settings)
+            while self.starts and self.round < ROUNDS and self.room():
+                if self.elapsed() > GATHERING * self.seconds:
+                    break
                 self._gather(self._train(last=False))
                 self.round += 1
                 self._save()
             potential = self._train(last=True)
+            self._spent = self._limit if self._limit < math.inf else self._spent + self.elapsed()
+            self._save(finished=True)
         log.info(f"Done, with {self.labels.good.frames} labels. The model is {self.folder.best}")
         return potential
 
-    def _open(self, resume: bool) -> None:
+    def _open(self, resume: bool) -> bool:
+        """Whether there is work to do. A finished run starts new rounds in the time it gains."""
         if resume and not self._state.exists():
             raise InputError(f"{self._state}: no run to resume. Check `output`, or drop --resume.")
         if not resume and (used := [p.name for p in self.folder.path.glob("[!.]*")]):
@@ -59,13 +79,28 @@ class Learner:
                 f"{self.folder.path} is not empty ({', '.join(sorted(used)[:4])}). Continue its "
                 "run with --resume, or choose another folder with output=PATH."
             )
-        state = json.loads(self._state.read_bytes()) if resume else {"seconds": 0, "round": 0}
-        self._zero, self.round = time.monotonic() - state["seconds"], state["round"]
+        state = json.loads(self._state.read_bytes()) if resume else {}
+        self._zero, self.round = time.monotonic() - state.get("seconds", 0), state.get("round", 0)
+        self._spent = state.get("spent", 0)
+        self.seconds = self._limit - self._spent
         self.labels = Labels(self.folder.path, self._teacher)
+        finished = self._spent and "round" not in state
+        if self.seconds <= 0 or (finished and self.seconds == math.inf and not self.room()):
+            return False
+        if self.labels.good.frames and state.get("teacher") != describe(self._teacher):
+            warnings.warn(
+                f"{self.labels.good.path} is from the teacher {state.get('teacher')}, and this "
+                f"one is {describe(self._teacher)}. If their labels differ, stop now, and start a "
+                "new run with output=PATH.",
+                stacklevel=2,
+            )
         self._save()
+        return True
 
-    def _save(self) -> None:
-        state = {"seconds": self.elapsed(), "round": self.round}
+    def _save(self, finished: bool = False) -> None:
+        state = {"teacher": describe(self._teacher), "spent": self._spent}
+        if not finished:
+            state |= {"seconds": self.elapsed(), "round": self.round}
         write_atomically(self._state, json.dumps(state).encode())
 
     def elapsed(self) -> float:
@@ -90,6 +125,14 @@ class Learner:
             fresh = self.labels.calls < count
             self.labels.add(start if fresh else rattled(start, self.settings, self._rng()))
             self._save()
+        for start in self.starts:  # one that a resumed run has gained may have a new element
+            for _ in range(0 if self.labels.cover(start) else int(min(FIRST_FRAMES, self.room()))):
+                if not self.labels.add(rattled(start, self.settings, self._rng())):
+                    break
+        if lost := {a.get_chemical_formula() for a in self.starts if not self.labels.cover(a)}:
+            problem = f"there is no label of {', '.join(sorted(lost))}, so it is not explored."
+            warnings.warn(f"{problem} Check the teacher, or raise `labels`.", stacklevel=2)
+        self.starts = list(filter(self.labels.cover, self.starts))
 
     def _within(self, share: float, items: Iterable[Any]) -> Iterable[Any]:
         """At least one, and then as many as this share of the time allows."""
@@ -149,7 +192,10 @@ class Learner:
             training |= {"validations": 1, "report": False}
         held = 0.05 if last and self.labels.good.frames >= 40 else 0
         config = self._config(training, valid_fraction=held)
-        potential = run(config, None, [], resume=False, overwrite=True, quiet=not last)
-        potential.save(self.folder.best)
+        RunFolder(Path(config.output)).remove()  # the last round's, whose model is saved
+        run(config, None, [], resume=False, overwrite=True, quiet=not last).save(self.folder.best)
         self._save()
-        return load(self.folder.best, ops=config.ops, device=potential.device)
+        return self._load(self.folder.best)
+
+    def _load(self, path: PathLike) -> Potential:
+        return load(path, ops=self._config({}).ops, device=self._device)

@@ -203,7 +203,9 @@ class Trainer:
         atoms = math.inf if only_this else self._affordable_atoms(NOVELTY_SHARE, self.position.step)
         record_novelty(model, self.train, atoms)
         lone = model.elements if self.lone_atoms else lone_elements(self.train.frames)
-        model.origin |= {"examples": examples(self.train.frames), "lone_elements": lone}
+        data = self.train.frames.by_head.items()
+        each_head = {head or model.heads[0]: examples(own) for head, own in data}
+        model.origin |= {"examples": each_head, "lone_elements": lone}
 
     def _affordable_atoms(self, share: float, steps: int) -> float:
         return max(cheap_atoms(self.potential), share * steps * self._step_atoms)

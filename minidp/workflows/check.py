@@ -10,7 +10,7 @@ from ase import Atoms
 from minidp.core.errors import GeometryError
 from minidp.core.files import PathLike, require_new
 from minidp.evaluation.curves import energy_curves, example_structures
-from minidp.evaluation.simulations import hot_run, is_crystalline, relax_crystal
+from minidp.evaluation.simulations import hot_run, is_bulk, is_crystalline, relax_crystal
 from minidp.interfaces.ase import Calculator
 from minidp.potential import Model, Potential, as_potential
 
@@ -18,14 +18,16 @@ CURVE_SECONDS, SIMULATION_SECONDS = 10, 30
 MD_ATOMS = 24  # a smaller crystal is repeated
 MOST_CHANGE = 5.0  # meV for each atom, at constant energy
 MOST_SWELLING = 0.3  # of the volume, in a relaxation
+AT_REST = 0.1  # eV/Å
 
 
 def _simulate(potential: Potential, atoms: Atoms, seconds: float) -> dict[str, Any]:
     start, result = time.monotonic(), dict[str, Any](crystal=None, md=None, failure=None)
     try:
-        if is_crystalline(atoms):
-            crystal = atoms.copy()
-            crystal.calc = Calculator(potential, dtype="float64")
+        crystal = atoms.copy()
+        crystal.calc = Calculator(potential, dtype="float64")
+        # A complex crystal may have no strong Bragg peak, but unlike a liquid it can be at rest.
+        if is_bulk(atoms) and (crystal.get_forces().std() < AT_REST or is_crystalline(atoms)):
             result["crystal"] = relax_crystal(crystal, start + seconds / 2)
         hot = atoms.copy()
         while hot.pbc.all() and len(hot) < MD_ATOMS:
@@ -44,6 +46,8 @@ def _findings(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
     name, crystal, md = run["name"], run["crystal"], run["md"]
     if run["failure"]:
         yield "problems", f"A simulation of {name} blew up: {run['failure']}"
+    elif not crystal:
+        yield "notes", f"{name} does not look like a bulk crystal, so it has no elastic constants."
     if crystal:
         cell = "{:.4f}, {:.4f}, {:.4f} Å and {:.1f}°, {:.1f}°, {:.1f}°".format(*crystal["cell"])
         if abs(change := crystal["volume_change"]) > MOST_SWELLING:
@@ -59,7 +63,7 @@ def _findings(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
             c = np.array(crystal["elastic_constants"])
             words = f"C11 {c[0, 0]:.0f}, C12 {c[0, 1]:.0f} and C44 {c[3, 3]:.0f} GPa"
             yield "notes", f"{name} relaxes to {cell}. In its own axes it has {words}."
-            if np.linalg.eigvalsh(c).min() <= 0:
+            if np.linalg.eigvalsh(c).min() < -1:  # GPa; layers slide at almost no cost
                 yield "problems", f"Relaxed {name} is unstable: some strain lowers its energy."
     if md:
         words = f"In {md['time']:.2g} ps of MD from {md['kelvin']} K, {name}"

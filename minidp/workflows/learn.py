@@ -2,6 +2,7 @@
 
 import os
 import pkgutil
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,13 +15,15 @@ from minidp.config.loading import apply_overrides, read_settings
 from minidp.core.errors import InputError
 from minidp.core.files import PathLike
 from minidp.core.structure import Reach, Structure
+from minidp.data.frame import Entry
 from minidp.data.frames import read_structures
 from minidp.graph import find_neighbors
 from minidp.interfaces.ase import Calculator
 from minidp.learning.loop import Learner
 from minidp.potential import Potential
 
-MOST_STRUCTURES = 1000
+MOST_STRUCTURES, FEWEST_ATOMS = 1000, 8
+ARRAYS = {"initial_magmoms", "initial_charges", "masses", "tags"}
 
 
 def _calculator(teacher: Any, arguments: Mapping[str, Any]) -> Any:
@@ -36,8 +39,19 @@ def _calculator(teacher: Any, arguments: Mapping[str, Any]) -> Any:
     except (ImportError, AttributeError, TypeError, KeyError) as error:
         raise InputError(
             f"teacher: '{teacher}' is no model file, and gives no calculator ({error}). Name one "
-            "like ase.calculators.emt.EMT, and check teacher_arguments."
+            "like ase.calculators.emt.EMT, and check teacher_arguments. A module of your own must "
+            "be on PYTHONPATH."
         ) from error
+
+
+def _atoms(entry: Entry, s: Structure) -> Atoms:
+    """With all that a teacher may read."""
+    if entry.atoms:
+        return entry.atoms
+    atoms = Atoms(s.numbers, s.positions, cell=s.cell, pbc=s.pbc, info=dict(entry.found))
+    for key in ARRAYS & atoms.info.keys():
+        atoms.set_array(key, atoms.info.pop(key), int if key == "tags" else float)
+    return atoms
 
 
 def _starts(structures: Iterable[Atoms]) -> list[Atoms]:
@@ -50,6 +64,12 @@ def _starts(structures: Iterable[Atoms]) -> list[Atoms]:
         starts[-1].set_constraint()  # labels need every force
     if not starts:
         raise InputError("structures: there is none. Give at least one.")
+    if all(atoms.pbc.all() and len(atoms) < FEWEST_ATOMS for atoms in starts):
+        warnings.warn(
+            f"structures: cells of under {FEWEST_ATOMS} atoms cannot move as a larger one does. "
+            "Add a supercell, such as atoms * 2.",
+            stacklevel=3,
+        )
     return starts
 
 
@@ -71,10 +91,6 @@ def learn(
 def learn_from_config(path: PathLike, overrides: Iterable[str], resume: bool) -> Potential:
     settings, name = read_settings(path)
     config = validate(LearnConfig, apply_overrides(settings, overrides), name)
-    starts = _starts(
-        entry.atoms or Atoms(s.numbers, s.positions, cell=s.cell, pbc=s.pbc, info=dict(s.inputs))
-        for entry, s in read_structures(config.structures, {})
-    )
-    return Learner(starts, _calculator(config.teacher, config.teacher_arguments), config).run(
-        resume
-    )
+    starts = _starts(_atoms(*each) for each in read_structures(config.structures, {}))
+    teacher = _calculator(config.teacher, config.teacher_arguments)
+    return Learner(starts, teacher, config).run(resume)

@@ -123,7 +123,7 @@ def test_a_jobs_two_outputs_count_once(tmp_path):
 def test_a_glob_that_catches_other_files(tmp_path):
     in_dpdata(FRAMES[:1]).to("deepmd/npy", tmp_path / "dp")
     (tmp_path / "XDATCAR").write_text("cut off\n")
-    with pytest.warns(UserWarning, match="XDATCAR.* left out"):
+    with pytest.warns(UserWarning, match="XDATCAR: holds no frames"):
         assert len(read_data(tmp_path / "**/*")) == 1
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import safetensors.torch
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
@@ -99,6 +99,7 @@ def test_other_files_are_refused(tmp_path, change, message):
 @given(
     st.floats(0, 1, exclude_max=True), st.integers(0, 7), st.sampled_from(["bit", "page", "cut"])
 )
+@example(0.001, 0, "bit")  # in the metadata's own key
 def test_any_damage_is_noticed(tmp_path_factory, share, bit, kind):
     sound = (FORMATS / f"v{VERSION}/default.safetensors").read_bytes()
     content, place = bytearray(sound), int(share * len(sound))

@@ -150,7 +150,8 @@ def test_forces_energies_and_virials(lammps, tmp_path, name, ranks, threads):
 def test_released_files(lammps, tmp_path, path):
     potential, atoms = minidp.load(path, ops={"kernels": "torch"}), triclinic((1, 1, 1), crystal)
     atoms.symbols = (elements := potential.elements[:2]) * 2
-    pair = f'pair_style minidp "{path}"\npair_coeff * * {" ".join(elements)}\n'
+    potential = potential.with_head(head := potential.heads[-1])
+    pair = f'pair_style minidp "{path}" head {head}\npair_coeff * * {" ".join(elements)}\n'
     lammps(atoms, pair + REPORT.format(more=""), elements=elements)
     assert_matches(tmp_path, atoms, minidp.Calculator(potential), 2e-5, elements=elements)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import yaml
 from ase import units
-from ase.build import bulk, molecule
+from ase.build import bulk, fcc111, molecule
 from ase.calculators.emt import EMT
 from ase.io import read, write
 from ase.md.langevin import Langevin
@@ -10,10 +10,12 @@ from numpy.testing import assert_allclose
 
 import minidp
 from minidp.cli import main
-from minidp.learning import loop
+from minidp.config.learning import LearnSettings
+from minidp.learning import exploring, loop
 from minidp.learning.picking import diverse, summary
-from tests.helpers import crystal, random_potential
+from tests.helpers import HEADS, crystal, random_potential
 
+pytestmark = pytest.mark.filterwarnings("ignore:structures. cells of under")
 SMALL = {"model": {"preset": "small"}, "training": {"report": False}}
 
 
@@ -63,6 +65,44 @@ def test_failures_cost_one_frame_and_a_resumed_run_repeats_none(quick, tmp_path)
         assert_allclose(frame.get_stress(), EMT().get_stress(frame.copy()), atol=1e-6)
 
 
+def test_a_finished_run_is_kept_or_extended(quick, tmp_path):
+    starts, model = [bulk("Cu", cubic=True)], tmp_path / "runs/learnt/model.safetensors"
+    minidp.learn(starts, Teacher(), labels=4, **SMALL)
+    before, idle = model.read_bytes(), Teacher()
+    minidp.learn(starts, idle, labels=4, resume=True, **SMALL)
+    assert model.read_bytes() == before and not idle.seen
+
+    starts += [bulk("Ag", cubic=True), bulk("Si")]  # which EMT lacks
+    with pytest.warns(UserWarning) as caught:
+        potential = minidp.learn(starts, EMT(), labels=16, resume=True, **SMALL)
+    said = " ".join(str(warning.message) for warning in caught)
+    assert "from the teacher Teacher" in said and "no label of Si2" in said
+    assert (
+        potential.elements == ["Cu", "Ag"]
+        and len(read(model.with_name("labels.extxyz"), ":")) == 16
+    )
+
+
+def test_a_files_moments_and_info_reach_the_teacher(quick, tmp_path, monkeypatch):
+    seen, start = [], molecule("OH", magmoms=[1, 2], charges=[-1, 0], info={"mine": "x"})
+    monkeypatch.setattr(EMT, "check_state", lambda _, atoms: seen.append(atoms) or ["numbers"])
+    write("start.xyz", start)
+    (tmp_path / "learn.yaml").write_text("{structures: start.xyz, teacher: emt, labels: 3}")
+    assert main(["learn", "learn.yaml", "training.report=false"]) == 0
+    assert {(*a.get_initial_magnetic_moments(), a.info["mine"]) for a in seen} == {(1, 2, "x")}
+    assert [a.info["charge"] for a in read("runs/learnt/labels.extxyz", ":")] == [-1] * 3
+
+
+@pytest.mark.parametrize("start", [bulk("Cu") * (1, 1, 12), fcc111("Cu", (1, 5, 2), vacuum=5)])
+def test_the_strain_is_bounded_in_any_cell(start):
+    rng, settings = np.random.default_rng(0), LearnSettings(strain=0.04)
+    for _ in range(50):
+        cell = exploring.rattled(start, settings, rng).cell
+        strain = np.linalg.solve(start.cell, cell) - np.eye(3)
+        assert_allclose(strain, strain.T, atol=1e-12)
+        assert 0 < abs(strain).max() <= 0.06 and (cell[~start.pbc] == start.cell[~start.pbc]).all()
+
+
 @pytest.mark.filterwarnings("ignore:the teacher failed")
 def test_a_teacher_that_never_works(quick):
     with pytest.raises(
@@ -95,11 +135,15 @@ def test_the_command(quick, tmp_path, teacher, start, model):
         ("model.edge_dim=4", "belongs to the dpa3 family"),
         ("training.steps=4", "Set minutes or labels"),
         ("temperatures=[]", "temperatures"),
+        ("training.init_from=nowhere", "nowhere"),
+        ("training.init_from=heads", "has several heads"),
+        ("training.device=meta", "holds no numbers"),
         ("minute=3", "Did you mean 'minutes'"),
     ],
 )
 def test_a_mistake_costs_no_label(quick, tmp_path, capsys, override, message):
     write("start.xyz", bulk("Cu"))
+    random_potential(**HEADS).save("heads")
     (tmp_path / "learn.yaml").write_text("{structures: start.xyz, teacher: emt}")
     assert main(["learn", "learn.yaml", override]) == 2
     assert message in capsys.readouterr().err and not (tmp_path / "runs").exists()

@@ -39,6 +39,10 @@ def test_point_charges_are_learnt(tmp_path, family):
     del atoms.info["charge"]
     with pytest.warns(UserWarning, match="no dipole at a total charge of 0"):
         atoms.get_dipole_moment()
+    atoms.set_initial_charges([0, -1, 0, 0, 0, 0])  # as tblite takes it
+    assert_allclose(atoms.get_dipole_moment(), expected, atol=0.03)
+    atoms.write(tmp_path / "ion.xyz")
+    assert read_data(tmp_path / "ion.xyz")[0].structure.inputs["charge"] == -1
 
 
 def test_a_model_without_dipoles_gains_them_by_fine_tuning(tmp_path):
@@ -46,7 +50,7 @@ def test_a_model_without_dipoles_gains_them_by_fine_tuning(tmp_path):
     parent = minidp.train(config, ["training.dipole_weight=0"])
     assert not parent.network.dipoles and parent.predict(polar(0)).dipole is None
     assert "dipole_mae" not in minidp.test(parent, config["data"]["train"])
-    with pytest.raises(PropertyNotImplementedError):
+    with pytest.raises(PropertyNotImplementedError, match="learnt no dipoles"):
         minidp.Calculator(parent).get_dipole_moment(polar(0))
     changes = [f"training.init_from={tmp_path}/run", f"output={tmp_path}/tuned"]
     errors = [

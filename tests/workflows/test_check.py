@@ -4,15 +4,16 @@ import time
 import numpy as np
 import pytest
 from ase import Atoms
-from ase.build import bulk
+from ase.build import bulk, fcc111, graphene, molecule
 from ase.calculators.emt import EMT
 from ase.io import read
 
 import minidp
 from minidp.cli import main
 from minidp.evaluation import simulations
-from minidp.evaluation.curves import energy_curves
+from minidp.evaluation.curves import energy_curves, example_structures
 from tests.helpers import ROOT, alloy, labelled, random_potential, small_run, with_energy
+from tests.training.test_heads import two_heads
 
 
 @pytest.fixture(autouse=True)
@@ -48,6 +49,21 @@ def test_what_counts_as_a_crystal():
         atoms.rattle(0.08)
         assert simulations.is_crystalline(atoms)
     assert not any(map(simulations.is_crystalline, read(ROOT / "data/water/test.extxyz", ":8")))
+
+
+def test_what_counts_as_bulk():
+    graphite = graphene(vacuum=3.35 / 2)
+    graphite.pbc = True
+    assert all(map(simulations.is_bulk, [graphite, bulk("Ar"), bulk("Cs"), bulk("Si") * 2]))
+    boxed = molecule("CH3CH2OH", vacuum=3, pbc=True)
+    slab = fcc111("Cu", (1, 1, 4), vacuum=4, periodic=True)
+    assert not any(map(simulations.is_bulk, [boxed, slab, molecule("H2O"), graphene()]))
+
+
+def test_each_head_is_tried_on_its_own_structures(tmp_path):
+    potential = minidp.train(two_heads(tmp_path))
+    soft, stiff = (example_structures(potential.with_head(head)) for head in potential.heads)
+    assert "Ni" in sum(soft, Atoms()).symbols and sum(stiff, Atoms()).symbols.species() == {"Cu"}
 
 
 def test_a_hole_is_found_and_the_repulsion_fills_it(tmp_path, family):

@@ -111,8 +111,9 @@ def _entry(comment: str, rows: list[str], path: Path, index: int, source: Source
         raise ValueError("pos is not three columns")
     pbc = _periodicity(keys.pop("pbc", "Lattice" in keys))
     cell = _cell(keys.pop("Lattice")) if "Lattice" in keys else np.zeros((3, 3))
+    inputs = frame_inputs(keys, None if pbc.any() else columns.get("initial_charges"))
     structure = Structure(
-        numbers, np.asarray(positions, float), cell, pbc, str(path), index, frame_inputs(keys)
+        numbers, np.asarray(positions, float), cell, pbc, str(path), index, inputs
     )
     # Under one name, a vector for each atom is the forces; anything else yields to the frame's key.
     found = keys | {k: v for k, v in columns.items() if k not in keys or v.shape[1:] == (3,)}
