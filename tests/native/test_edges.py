@@ -1,11 +1,11 @@
 """The search with a skin, against a new search at every step."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
 from ase import Atoms
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from minidp import InputError
@@ -38,7 +38,8 @@ def assert_finds_all(search, atoms, reach):
 
 
 @both_searches
-@given(st.integers(0, 10**6), st.tuples(*[st.booleans()] * 3), st.sampled_from([None, 7]))
+@pytest.mark.parametrize("cap", [None, 7])
+@pytest.mark.parametrize(("seed", "pbc"), list(enumerate(2 * [*product([True, False], repeat=3)])))
 def test_any_sequence_of_changes(make, seed, pbc, cap):
     rng, atoms, reach = np.random.default_rng(seed), crystal() * (2, 1, 1), Reach(4.0, cap)
     atoms.pbc, search = pbc, make(reach)
