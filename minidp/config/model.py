@@ -168,7 +168,8 @@ class Architecture(SharedKeys):
         return self.frame_parameters
 
     def summary(self) -> str:
-        return f"{self.family}, {self.layers} layers, cutoff {self.cutoff:g} Å"
+        layers = f"{self.layers} layer{'s' * (self.layers > 1)}"
+        return f"{self.family}, {layers}, cutoff {self.cutoff:g} Å"
 
     @model_validator(mode="after")
     def _one_default_for_each_parameter(self) -> Self:

@@ -24,6 +24,7 @@ from minidp.ops.dispatch import device_for, resolve_device
 from minidp.potential import Potential, load
 from minidp.training.folder import RunFolder
 from minidp.training.run import run
+from minidp.training.setup.finetune import with_parent_family
 
 MINUTES, ROUNDS, FIRST_FRAMES = 10.0, 6, 8
 # Shares of the time: a round's three parts, and where the rounds must leave the rest to training.
@@ -175,7 +176,7 @@ class Learner:
             "ops": given.ops,
             "output": self.folder.path / "training",
         }
-        return validate(Config, sections, "the settings of minidp learn")
+        return validate(Config, with_parent_family(sections), "the settings of minidp learn")
 
     def _train(self, last: bool) -> Potential:
         """On from the last round's model."""

@@ -30,7 +30,12 @@ def train(
     (settings, name), notes = read_settings(config), list[str]()
     if is_deepmd_input(settings):
         settings, notes = translate_input(settings, name)
-    checked = validate(Config, apply_overrides(settings, overrides), name)
+    training = apply_overrides(settings, overrides).get("training")
+    if isinstance(training, dict) and training.get("init_from"):
+        from minidp.training.setup.finetune import with_parent_family
+
+        settings = with_parent_family(settings)
+    checked = validate(Config, settings, name)
     from minidp.training.run import run  # late, so that a mistake does not wait for torch
 
     source = Path(config) if isinstance(config, str | os.PathLike) else None

@@ -62,6 +62,25 @@ def test_the_architecture_comes_from_the_file(tmp_path, parent):
         minidp.train(tuning(tmp_path, parent), ["model.layers=5"])
 
 
+def test_model_keys_are_read_as_the_parents_family(tmp_path):
+    model = {"preset": "small", "degree": 2}
+    first = small_run(tmp_path, steps=0) | {"model": model | {"family": "equivariant"}}
+    parent = minidp.train(first)
+    config = tuning(tmp_path, parent, steps=2) | {"model": model, "output": tmp_path / "child"}
+    with pytest.raises(InputError, match=r"'edge_dim'\. It belongs to the dpa3 family"):
+        minidp.train(config, ["model.edge_dim=8"])
+    with pytest.raises(InputError, match=r"remove model\.preset"):
+        minidp.train(config, ["model.preset=large"])
+    assert minidp.train(config).architecture == parent.architecture
+
+
+def test_a_resumed_run_needs_no_parent(tmp_path, parent):
+    config = tuning(tmp_path, parent, steps=2) | {"model": None}
+    child = minidp.train(config)
+    (tmp_path / "parent.safetensors").unlink()
+    assert_same(minidp.train(config, resume=True).predict(alloy(1)), child.predict(alloy(1)), 0)
+
+
 @pytest.mark.filterwarnings("ignore:.*never trained on Au")
 def test_a_new_element_leaves_the_known_ones_as_they_were(tmp_path, parent):
     frames = [alloy(seed) for seed in range(6)]

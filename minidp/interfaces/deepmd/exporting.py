@@ -32,7 +32,7 @@ def _refuse_our_own(model: DPA3Architecture, source: str) -> None:
         features = ", ".join(f"model.{key}: {str(getattr(model, key)).lower()}" for key in ours)
         raise InputError(
             f"{source}: DeePMD-kit lacks {features}. To export, train from a DeePMD-kit input, "
-            "or with the model section of configs/dpa3.yaml."
+            "or with the model section of configs/dpa3.yaml in minidp's repository."
         )
 
 
@@ -153,7 +153,7 @@ def export_deepmd(
     if not isinstance(ours, DPA3Architecture):
         raise InputError(
             f"{potential.source}: DeePMD-kit lacks the {ours.family} family. "
-            "To export, train with the model section of configs/dpa3.yaml."
+            "To export, train with the model section of configs/dpa3.yaml in minidp's repository."
         )
     _refuse_our_own(ours, potential.source)
     flow = _repflow(ours)

@@ -23,7 +23,7 @@ class _Keys(Section):
     degree: Annotated[int, Field(ge=1, le=3)] = 3
     """The highest degree of the spherical harmonics."""
     node_degree: Annotated[int, Field(ge=0, le=2)] = 0
-    """The highest degree of the features that pass between layers."""
+    """The highest degree of the features that pass between layers, if there are several."""
     correlation: Annotated[int, Field(ge=2, le=4)] = 3
     """How many sums over neighbours a layer multiplies together."""
     radial_size: Annotated[int, Field(ge=1, le=32)] = 8

@@ -1,12 +1,14 @@
 """A trained model as the start of a new run, with room for what is new in the data."""
 
+import os
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from minidp.config import Architecture, Config, validate_architecture
+from minidp.config import Architecture, Config, ModelConfig, validate_architecture
 from minidp.core.errors import InputError
 from minidp.data import Frames
 from minidp.models.conditions import states_in_fparam
@@ -18,14 +20,26 @@ from minidp.training.setup.statistics import Statistics
 _GROWING = ["elements", "known_charges", "known_spins"]
 
 
-def _check_same(given: dict[str, Any], parent: Architecture, path: str) -> None:
+def with_parent_family(settings: dict[str, Any]) -> dict[str, Any]:
+    """An unchecked config, whose `model` keys and presets are to be read as the parent's."""
+    model = {} if settings.get("model") is None else settings["model"]
+    if isinstance(model, dict) and "family" not in model:
+        with suppress(InputError, TypeError):  # told later, and a resumed run needs no parent
+            path = os.path.expanduser(settings["training"]["init_from"])
+            family = load(path, ops={"kernels": "torch"}, device="cpu").architecture.family
+            return settings | {"model": model | {"family": family}}
+    return settings
+
+
+def _check_same(model: ModelConfig, parent: Architecture, path: str) -> None:
     stored = parent.plain()
-    for key, value in given.items():
+    for key, value in model.given().items():
         theirs = stored.get(key)
         if not (set(theirs or value) <= set(value) if key in _GROWING else value == theirs):
+            cause = key if key in model.model_fields_set else "preset"
             raise InputError(
                 f"model.{key} is {value}, but {path} has {theirs}. With training.init_from the "
-                "architecture comes from the file: remove the key."
+                f"architecture comes from the file: remove model.{cause}."
             )
 
 
@@ -56,7 +70,7 @@ def grown_parent(
     """The model to start from, its data's statistics, and its architecture before it grew."""
     path, given = str(config.training.init_from), config.model.given()
     parent = load(path, dtype=given.get("precision"), ops={"kernels": "torch"}, device="cpu")
-    _check_same(given, parent.architecture, path)
+    _check_same(config.model, parent.architecture, path)
     lifted = parent.architecture.model_copy(update={"known_charges": None, "known_spins": None})
     lifted = parent.architecture if states_in_fparam(parent.architecture) else lifted
     statistics, settings = Statistics.gather(frames, lifted), parent.architecture.plain()
