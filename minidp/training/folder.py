@@ -33,6 +33,10 @@ class RunFolder:
         """Where a run that overwrites this one works, so that this one lasts until it is done."""
         return RunFolder(self.path / REPLACEMENT)
 
+    def resumable(self) -> "RunFolder":
+        """Where --resume goes on: a stopped replacement comes first."""
+        return self.replacement if self.replacement.checkpoint.exists() else self
+
     def holds_weights(self) -> bool:
         return any(file.exists() for file in (self.checkpoint, self.best, self.last))
 

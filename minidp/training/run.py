@@ -143,7 +143,7 @@ def run(
         if ranks.leads and not (resume or overwrite):
             output.require_unused(own_config)
         ranks.wait()
-        replacing = output.replacement.checkpoint.exists() if resume else output.holds_weights()
+        replacing = output.resumable() is not output if resume else output.holds_weights()
         folder = output.replacement if replacing else output
         if replacing:
             notes = [

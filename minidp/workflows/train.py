@@ -32,9 +32,9 @@ def train(
         settings, notes = translate_input(settings, name)
     training = apply_overrides(settings, overrides).get("training")
     if isinstance(training, dict) and training.get("init_from"):
-        from minidp.training.setup.finetune import with_parent_family
+        from minidp.training.setup.finetune import with_parent_family  # late: it needs torch
 
-        settings = with_parent_family(settings)
+        settings = with_parent_family(settings, resume)
     checked = validate(Config, settings, name)
     from minidp.training.run import run  # late, so that a mistake does not wait for torch
 

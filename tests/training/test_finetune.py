@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from ase.io import write
 import minidp
 from minidp import InputError
 from tests.helpers import (
+    FAMILIES,
     alloy,
     assert_same,
     collision,
@@ -72,6 +75,8 @@ def test_model_keys_are_read_as_the_parents_family(tmp_path):
     with pytest.raises(InputError, match=r"remove model\.preset"):
         minidp.train(config, ["model.preset=large"])
     assert minidp.train(config).architecture == parent.architecture
+    Path(parent.source).unlink()
+    assert minidp.train(config, resume=True).architecture == parent.architecture
 
 
 def test_a_resumed_run_needs_no_parent(tmp_path, parent):
@@ -79,6 +84,9 @@ def test_a_resumed_run_needs_no_parent(tmp_path, parent):
     child = minidp.train(config)
     (tmp_path / "parent.safetensors").unlink()
     assert_same(minidp.train(config, resume=True).predict(alloy(1)), child.predict(alloy(1)), 0)
+    for family in FAMILIES:  # another model has taken its place
+        random_potential(family=family).save(tmp_path / "parent.safetensors")
+        assert_same(minidp.train(config, resume=True).predict(alloy(1)), child.predict(alloy(1)), 0)
 
 
 @pytest.mark.filterwarnings("ignore:.*never trained on Au")

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,20 +15,28 @@ from minidp.data import Frames
 from minidp.models.conditions import states_in_fparam
 from minidp.potential import Potential, assemble, load
 from minidp.potential.potential import energies_name
+from minidp.training.checkpoint import Checkpoint
+from minidp.training.folder import RunFolder
 from minidp.training.setup.heads import with_heads
 from minidp.training.setup.statistics import Statistics
 
 _GROWING = ["elements", "known_charges", "known_spins"]
 
 
-def with_parent_family(settings: dict[str, Any]) -> dict[str, Any]:
+def _parent_family(settings: dict[str, Any], resume: bool) -> str:
+    if resume:  # the parent may have gone, or been replaced
+        output = os.path.expanduser(settings.get("output", Config.model_fields["output"].default))
+        return Checkpoint.read(RunFolder(Path(output)).resumable().checkpoint).model.family
+    path = os.path.expanduser(settings["training"]["init_from"])
+    return load(path, ops={"kernels": "torch"}, device="cpu").architecture.family
+
+
+def with_parent_family(settings: dict[str, Any], resume: bool = False) -> dict[str, Any]:
     """An unchecked config, whose `model` keys and presets are to be read as the parent's."""
     model = {} if settings.get("model") is None else settings["model"]
     if isinstance(model, dict) and "family" not in model:
-        with suppress(InputError, TypeError):  # told later, and a resumed run needs no parent
-            path = os.path.expanduser(settings["training"]["init_from"])
-            family = load(path, ops={"kernels": "torch"}, device="cpu").architecture.family
-            return settings | {"model": model | {"family": family}}
+        with suppress(InputError, TypeError):  # a bad file or path is reported where it is used
+            return settings | {"model": model | {"family": _parent_family(settings, resume)}}
     return settings
 
 
