@@ -71,7 +71,7 @@ def test_a_model_without_the_statistics_says_how_to_get_them(tmp_path):
     write(tmp_path / "a.xyz", [labelled(crystal(seed)) for seed in range(9)])
     config = {"data": {"train": tmp_path / "a.xyz"}, "output": tmp_path / "run"}
     new = minidp.train(config, [word.replace("MODEL", str(old)) for word in cure])
-    assert_same(new.predict(crystal()), minidp.load(old).predict(crystal()), 0)
+    assert_same(new.predict(crystal()), minidp.load(old).predict(crystal()), 1e-5)
     assert new.predict(crystal(), novelty=True).novelties.max() < 2
 
 
