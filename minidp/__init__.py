@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from minidp.interfaces.ase import Calculator
     from minidp.interfaces.deepmd.exporting import export_deepmd
     from minidp.interfaces.deepmd.importing import import_deepmd
-    from minidp.interfaces.lammps import Lammps
     from minidp.interfaces.torchsim import TorchSimModel as TorchSimModel
     from minidp.potential import Potential, Prediction, load
     from minidp.workflows.check import check
@@ -26,7 +25,6 @@ __all__ = [
     "Calculator",
     "Config",
     "InputError",
-    "Lammps",
     "Potential",
     "Prediction",
     "check",
@@ -45,7 +43,6 @@ __all__ = [
 _HOMES = {
     "Calculator": "interfaces.ase",
     "Config": "config",
-    "Lammps": "interfaces.lammps",
     "Potential": "potential",
     "Prediction": "potential",
     "TorchSimModel": "interfaces.torchsim",  # not in `__all__`, since it needs TorchSim

@@ -7,7 +7,7 @@ import torch
 from hypothesis import settings
 
 from minidp.native import instruction_sets
-from tests.helpers import DEEPMD, FAMILIES, LAMMPS_WHEEL, SHARED, has_lammps, has_torch_scatter
+from tests.helpers import DEEPMD, FAMILIES, LAMMPS_WHEEL, SHARED, has_torch_scatter
 
 OPTIONAL = {
     "native": instruction_sets,
@@ -15,7 +15,6 @@ OPTIONAL = {
     "triton": lambda: find_spec("triton"),
     "cuda": torch.cuda.is_available,
     "deepmd": DEEPMD.is_dir,
-    "lammps": has_lammps,
     "lammps-wheel": LAMMPS_WHEEL.is_dir,
     "dftd3": lambda: find_spec("dftd3"),
     "tblite": lambda: find_spec("tblite"),

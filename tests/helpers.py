@@ -38,12 +38,7 @@ def has_torch_scatter():
     return True
 
 
-def has_lammps():
-    return find_spec("lammps") is not None
-
-
 needs_deepmd = pytest.mark.skipif(not DEEPMD.is_dir(), reason="DeePMD-kit is absent: make deepmd")
-needs_lammps = pytest.mark.skipif(not has_lammps(), reason="LAMMPS is absent: see docs/lammps.md")
 needs_lammps_wheel = pytest.mark.skipif(not LAMMPS_WHEEL.is_dir(), reason="absent: make lammps")
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference data is absent")
 needs_native = pytest.mark.skipif(

@@ -17,7 +17,7 @@ from minidp.config.model import FAMILIES, family_of
 from tests.helpers import crystal, random_potential
 
 LIST = Path(__file__).with_name("interface.json")
-MEMBERS = ["Potential.predict", "Potential.save", "Lammps.commands"]
+MEMBERS = ["Potential.predict", "Potential.save"]
 SECTIONS = ["data", "model", "ops", "training"]
 
 

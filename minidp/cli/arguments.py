@@ -112,15 +112,6 @@ def parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     _head(export)
     _output(export, "DEEPMD_CHECKPOINT")
 
-    lammps = command("lammps", commands.lammps)
-    lammps.add_argument("model", metavar="MODEL")
-    lammps.add_argument("input", metavar="INPUT", help="with `fix ID all external pf/callback 1 1`")
-    lammps.add_argument("--elements", nargs="+", required=True, help="of atom types 1, 2, ...")
-    lammps.add_argument(
-        "--arguments", default="", help="for LAMMPS, as in --arguments='-var T 300'"
-    )
-    _running(lammps)
-
     plugin = command("plugin", commands.plugin)
     words = "with LAMMPS's pair.h and its MPI's mpi.h (default: those of the lammps wheel here)"
     plugin.add_argument("--headers", nargs="+", default=[], metavar="DIR", help=words)

@@ -111,13 +111,6 @@ def export_model(options: Namespace) -> None:
     print(f"Wrote {options.output}")
 
 
-def lammps(options: Namespace) -> None:
-    """Run a LAMMPS input, with a model behind its `fix external`."""
-    from minidp.interfaces.lammps import run_input
-
-    run_input(options.input, _load(options.model, options), options.elements, options.arguments)
-
-
 def plugin(options: Namespace) -> None:
     """Build the LAMMPS plugin for `pair_style minidp`."""
     from minidp.interfaces.plugin import build_plugin

@@ -164,6 +164,13 @@ def test_a_tiny_box_and_ranks_with_no_atoms(lammps, tmp_path, family):
     assert_matches(tmp_path, atoms, minidp.Calculator(potential))
 
 
+def test_a_slab(lammps, tmp_path, family):
+    potential, atoms = saved(tmp_path / "model", family=family), triclinic((2, 1, 2), crystal)
+    atoms.pbc = True, True, False
+    lammps(atoms, PAIR + REPORT.format(more=""), 2)
+    assert_matches(tmp_path, atoms, minidp.Calculator(potential))
+
+
 def test_real_units_and_a_models_inputs(lammps, tmp_path, family):
     potential, atoms = saved(tmp_path / "model", family=family, **CONDITIONED), triclinic()
     atoms.info = {"charge": -1, "spin": 2, "fparam": [0.7, 0.1]}
