@@ -1,6 +1,8 @@
 """Bytes to text: UTF-8, or what a byte-order mark says."""
 
 import io
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, TextIO
 
 import webencodings
@@ -11,22 +13,21 @@ from minidp.core.files import PathLike
 BOM = "\ufeff"
 
 
-def as_text(binary: Any) -> TextIO:
-    """A buffered binary file as text, with any line ends. A byte-order mark stays, as `BOM`."""
-    _, encoding = webencodings.decode(binary.peek(3)[:3], "utf-8")
-    return io.TextIOWrapper(binary, encoding.name, errors="replace")
-
-
 def open_text(path: PathLike) -> TextIO:
-    """A file that may be compressed."""
-    binary = open_with_compression(str(path), "rb")
+    """A file that may be compressed, with any line ends. A byte-order mark stays, as `BOM`."""
+    binary: Any = open_with_compression(str(path), "rb")
     try:
-        return as_text(binary)
+        _, encoding = webencodings.decode(binary.peek(3)[:3], "utf-8")
     except BaseException:
         binary.close()
         raise
+    return io.TextIOWrapper(binary, encoding.name, errors="replace")
+
+
+def read_lines(path: PathLike) -> Iterator[str]:
+    with suppress(EOFError), open_text(path) as file:  # a compressed file is cut off like any
+        yield from (line.lstrip(BOM) for line in file)
 
 
 def read_text(path: PathLike) -> str:
-    with open(path, "rb") as binary, as_text(binary) as file:
-        return file.read().removeprefix(BOM)
+    return "".join(read_lines(path))

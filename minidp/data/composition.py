@@ -1,9 +1,10 @@
 """What a frame's composition alone explains of its energy."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
 import numpy as np
+from ase.data import chemical_symbols
 
 _CHUNK = 5000
 
@@ -28,6 +29,22 @@ def fit_composition(
         rest = triangle[:, size] - common * shares.sum(1)
         energies[used] = common + np.linalg.lstsq(shares, rest, rcond=1e-9)[0]
     return energies
+
+
+def energy_gaps(
+    numbers: Sequence[np.ndarray], energies: np.ndarray, fitted: np.ndarray, enough: float = 0
+) -> np.ndarray:
+    """Each frame's distance per atom from a fit to the frames `fitted`. That is corrected without
+    the worst of them, which drag the others along, unless all are nearer than `enough`."""
+    rest, trusted, sizes = energies.copy(), fitted, [len(own) for own in numbers]
+    for _ in range(3):
+        table = fit_composition(((numbers[i], rest[i]) for i in trusted), len(chemical_symbols))
+        rest -= [table[own].sum() for own in numbers]
+        gaps = np.abs(rest) / np.maximum(sizes, 1)
+        if (gaps < enough).all():
+            break
+        trusted = fitted[np.argsort(gaps[fitted])[: int(0.9 * len(fitted)) or 1]]
+    return gaps
 
 
 def leverages(compositions: Callable[[], Iterable[np.ndarray]], size: int) -> np.ndarray:

@@ -2,99 +2,110 @@
 
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from ase import Atoms
+from ase.io.formats import ioformats
 
 from minidp.core import log
 from minidp.core.errors import InputError
+from minidp.core.structure import frame_name
 from minidp.core.targets import TARGETS
 from minidp.core.units import STRESSES
-from minidp.data.formats.ase import read_with_ase
-from minidp.data.formats.deepmd import read_folder, read_hdf5
-from minidp.data.formats.detect import ADVICE, ONLY_BY_NAME
-from minidp.data.formats.dpdata import read_with_dpdata
-from minidp.data.formats.espresso import espresso_steps
-from minidp.data.formats.extxyz import read_extxyz
-from minidp.data.formats.gaussian import gaussian_steps
-from minidp.data.formats.lammps import read_dump
-from minidp.data.formats.lmdb import read_lmdb
-from minidp.data.formats.mtp import read_cfg
-from minidp.data.formats.npz import read_npz
-from minidp.data.formats.steps import numbered
-from minidp.data.formats.vasp import outcar_steps, vasprun_steps
-from minidp.data.frame import Entry, LeftOut
-from minidp.data.keys import candidates, quantity_of
-from minidp.data.labels import WHERE
-from minidp.data.sources import File
+from minidp.data.formats import ase, deepmd, espresso, extxyz, force_fields, gaussian, vasp
+from minidp.data.formats.steps import Step, explain
+from minidp.data.frame import WHERE, Entry, listed, warn
+from minidp.data.labels import candidates, quantity_of
+from minidp.data.sources import ADVICE, ANY_UNITS, ONLY_BY_NAME, File
 
-READERS: dict[str, Callable[..., Iterator[Entry | LeftOut]]] = {
-    "extxyz": read_extxyz,
-    "deepmd": read_folder,
-    "lmdb": read_lmdb,
-    "lammps-dump-text": read_dump,
-    "mtp": read_cfg,
-    "npz": read_npz,
+# A reader yields each frame, or why it cannot be used. It may fail in any way.
+READERS: dict[str, Callable[[File], Iterator[Entry | Step]]] = {
+    "extxyz": extxyz.read_extxyz,
+    "db": ase.read_database,
+    "json": ase.read_database,
+    "qbox": ase.read_qbox,
+    "deepmd": deepmd.read_folder,
+    "hdf5": deepmd.read_hdf5,
+    "lmdb": deepmd.read_lmdb,
+    "dpdata": deepmd.read_with_dpdata,
+    "vasp-out": vasp.read_outcar,
+    "vasp-xml": vasp.read_vasprun,
+    "espresso-out": espresso.read_espresso,
+    "gaussian-out": gaussian.read_gaussian,
+    "lammps-dump-text": force_fields.read_lammps_dump,
+    "lammps-data": force_fields.read_lammps_data,
+    "runnerdata": force_fields.read_runner,
+    "mtp": force_fields.read_mlip,
+    "npz": force_fields.read_npz,
 }
-_JOBS = {
-    "vasp-out": outcar_steps,
-    "vasp-xml": vasprun_steps,
-    "espresso-out": espresso_steps,
-    "gaussian-out": gaussian_steps,
-}
+_TITLES = {"mtp": "MLIP's (MTP) .cfg", "npz": "MD17's or sGDML's .npz", "hdf5": "DeePMD HDF5"}
 _SURELY_DATA = ("extxyz", "deepmd")  # so a fault is an error, even where they are met in a folder
 _LISTED = 10  # frames in a message, and files that gave none
 _UNCONVERGED = f"an SCF did not converge. To keep such frames, set keep_unconverged=true {WHERE}."
+# For each folder, its VASP steps' files and scaled positions, by energy in steps of 0.1 meV.
+Seen = dict[Path, dict[int, list[tuple[Path, np.ndarray]]]]
 
 
-def _read(file: File) -> Iterator[Entry | LeftOut]:
-    path, source, form = file.path, file.source, file.form
+def _read(file: File) -> Iterator[Entry | str]:
+    """Each frame, or why it is left out. A job may have failed, and gives the steps before that."""
+    path, form = file.path, file.form
     if form in ADVICE:
         raise InputError(f"{path}: {ADVICE[form]}")
     if form in ONLY_BY_NAME and not file.named:
         raise InputError(f"{path}: {form} is not read beside other data. Name the file to read it.")
-    if form.startswith("dpdata:"):
-        return read_with_dpdata(path, source, form.removeprefix("dpdata:"))
-    if form in _JOBS:
-        return numbered(path, form, _JOBS[form](path))
-    if form == "hdf5":
-        return read_hdf5(path, source, file.inside)
-    return READERS[form](path, source) if form in READERS else read_with_ase(path, source, form)
+    reader = READERS.get(form.partition(":")[0])
+    if not reader and form not in ioformats:
+        raise InputError(f"{path}: ASE has no format '{form}'. See: ase info --formats")
+    job = form.endswith(("-out", "-output", "-castep", "vasp-xml"))
+    converted = form == "runnerdata" or form not in ANY_UNITS  # RuNNer's reader uses the settings
+    steps = (reader or (ase.read_jobs if job else ase.read_with_ase))(file)
+    index = 0
+    try:
+        for step in steps:
+            if isinstance(step, Atoms):
+                step = Entry.from_atoms(step, str(path), index, converted)
+            yield step
+            index += 1
+        if job and not index:
+            yield f"as {form}, it has no step with results."
+    except Exception as error:  # each parser fails in its own ways
+        problem = f"cannot be read as {_TITLES.get(form, form)}: {explain(error)}."
+        if job:
+            yield f"from here on, it {problem}"
+        elif isinstance(error, InputError):
+            raise
+        else:
+            cure = "Correct or remove it, or set `format` if the file is something else."
+            raise InputError(f"{frame_name(str(path), index)}: {problem} {cure}") from error
 
 
-class _Repeats:
-    """The steps of a folder's VASP outputs, to know them again in another one there."""
-
-    def __init__(self) -> None:
-        # For the folders being walked: files and scaled positions, by energy in steps of 0.1 meV.
-        self.folders: dict[Path, defaultdict[int, list[tuple[Path, np.ndarray]]]] = {}
-
-    def seen(self, file: File, entry: Entry) -> bool:
-        if file.form not in ("vasp-xml", "vasp-out"):
-            return False
-        self.folders = {path: v for path, v in self.folders.items() if path in file.path.parents}
-        steps = self.folders.setdefault(file.path.parent, defaultdict(list))
-        s, energy = entry.structure, 1e4 * entry.found.get("free_energy", np.nan)
-        if not (np.isfinite(energy) and s.volume):
-            return False
-        scaled = s.positions @ np.linalg.inv(s.cell)
-        near = (other for step in (-1, 0, 1) for other in steps.get(round(energy) + step, []))
-        gaps = (x - scaled for path, x in near if path != file.path and x.shape == scaled.shape)
-        if any(np.abs((gap - gap.round()) @ s.cell).max() < 1e-4 for gap in gaps):
-            return True
-        steps[round(energy)].append((file.path, scaled))
+def _repeats(file: File, entry: Entry, seen: Seen) -> bool:
+    """Whether another VASP output in its folder had this step. If not, it is added to `seen`."""
+    s = entry.structure
+    if file.form not in ("vasp-xml", "vasp-out") or not s.volume:
         return False
+    if not np.isfinite(energy := 1e4 * entry.found.get("free_energy", np.nan)):
+        return False
+    steps = seen.setdefault(file.path.parent, {})
+    scaled = s.positions @ np.linalg.inv(s.cell)
+    near = (other for step in (-1, 0, 1) for other in steps.get(round(energy) + step, []))
+    gaps = (x - scaled for path, x in near if path != file.path and x.shape == scaled.shape)
+    if any(np.abs((gap - gap.round()) @ s.cell).max() < 1e-4 for gap in gaps):
+        return True
+    steps.setdefault(round(energy), []).append((file.path, scaled))
+    return False
 
 
 def _left_out(file: File, reason: str, indices: list[int]) -> str:
     if len(indices) == 1:
         return f"{file.path}, frame {indices[0]}: {reason} The frame is left out."
-    listed = ", ".join(map(str, indices[:_LISTED])) + (", …" if len(indices) > _LISTED else "")
-    return f"{file.path}, frames {listed}: {reason} These {len(indices)} frames are left out."
+    frames = listed(indices, _LISTED)
+    return f"{file.path}, frames {frames}: {reason} These {len(indices)} frames are left out."
 
 
-def _unused_settings(file: File, layouts: Counter[tuple[str, ...]]) -> Iterator[str]:
+def _warn_of_unused_settings(file: File, layouts: Counter[tuple[str, ...]]) -> None:
     """`layouts` counts the frames that have each list of keys."""
     source, total = file.source, layouts.total()
     for label in (*TARGETS, "weight"):
@@ -103,56 +114,59 @@ def _unused_settings(file: File, layouts: Counter[tuple[str, ...]]) -> Iterator[
         # A frame may well have no stress, but one under another key is an oversight.
         missed = label in TARGETS and any(candidates(label, keys) for keys in lacking)
         if missed or len(lacking) == len(layouts):
-            yield (
-                f"{file.path}: {sum(layouts[keys] for keys in lacking)} of its {total} frames "
-                f"have no '{key}', which {label}_key names, so they have no {label}. Their keys "
-                f"are: {', '.join(lacking[0]) or 'none'}. A source can have its own {label}_key."
-            )
+            count = sum(layouts[keys] for keys in lacking)
+            problem = f"{count} of its {total} frames have no '{key}', which {label}_key names, "
+            problem += f"so they have no {label}. Their keys are: {', '.join(lacking[0]) or 'none'}"
+            warn(file.path, f"{problem}. A source can have its own {label}_key.")
     stresses = (key for keys in layouts for key in candidates("stress", keys, source.stress_key))
     converts = STRESSES.get(source.stress_unit or "", 1) != 1
     if converts and {quantity_of("stress", key) for key in stresses} == {"virial"}:
-        yield f"{file.path}: stress_unit is not used, since a virial is in energy_unit."
+        warn(file.path, "stress_unit is not used, since a virial is in energy_unit.")
 
 
-def _entries(file: File, repeats: _Repeats, empty: list[str]) -> Iterator[Entry]:
+def _entries(file: File, seen: Seen, empty: list[str]) -> Iterator[Entry]:
     """If the file gives no frame and that is no error, the reason is added to `empty`."""
-    left, layouts, repeated = defaultdict[str, list[int]](list), Counter[tuple[str, ...]](), False
+    left: dict[str, list[int]] = defaultdict(list)
+    layouts: Counter[tuple[str, ...]] = Counter()
+    repeated = False
     try:
-        for item in _read(file):
-            if isinstance(item, LeftOut):
-                left[item.reason].append(item.index)
-            elif repeats.seen(file, item):
+        for index, step in enumerate(_read(file)):
+            if isinstance(step, str):
+                left[step].append(index)
+            elif _repeats(file, step, seen):
                 repeated = True
-            elif not (item.converged or file.source.keep_unconverged):
-                left[_UNCONVERGED].append(item.structure.index or 0)
+            elif not (step.converged or file.source.keep_unconverged):
+                left[_UNCONVERGED].append(index)
             else:
-                layouts[tuple(item.found)] += 1
-                yield item
+                layouts[tuple(step.found)] += 1
+                yield step
     except InputError as error:
         if layouts or file.named or file.form in _SURELY_DATA:
             raise
         empty.append(f"{error} The file is left out.")
         return
     problems = [_left_out(file, reason, indices) for reason, indices in left.items()]
-    if layouts or repeated:
-        _warn([*problems, *(_unused_settings(file, layouts) if layouts else [])])
-        return
     nothing = f"{file.path}: holds no frames. Remove it, or fill it."
-    if file.named and not problems:
+    if layouts or repeated:
+        for problem in problems:
+            warnings.warn(problem, stacklevel=2)
+    elif problems or not file.named:
+        empty.append(" ".join(problems[:_LISTED]) or nothing)
+    else:
         raise InputError(nothing)
-    empty.append(" ".join(problems[:_LISTED]) or nothing)
-
-
-def _warn(problems: Iterable[str]) -> None:
-    for problem in problems:
-        warnings.warn(problem, stacklevel=2)
+    if layouts:
+        _warn_of_unused_settings(file, layouts)
 
 
 def read_entries(files: Sequence[File]) -> Iterator[tuple[File, Entry]]:
     """A failed job or a stray file is a warning, unless nothing else gives a frame."""
-    repeats, empty, entry = _Repeats(), list[str](), None
+    seen: Seen = {}
+    empty: list[str] = []
+    entry = None
     for file in files:
-        for entry in _entries(file, repeats, empty):
+        if file.form.startswith("vasp-"):  # only the folders that are being walked are remembered
+            seen = {folder: steps for folder, steps in seen.items() if folder in file.path.parents}
+        for entry in _entries(file, seen, empty):
             yield file, entry
     if len(empty) > _LISTED:
         for problem in empty[_LISTED:]:
@@ -160,4 +174,5 @@ def read_entries(files: Sequence[File]) -> Iterator[tuple[File, Entry]]:
         empty[_LISTED:] = [f"{len(empty) - _LISTED} more files gave no frame. The log names them."]
     if entry is None:
         raise InputError(" ".join([*empty, "There is no other frame to read."]))
-    _warn(empty)
+    for problem in empty:
+        warnings.warn(problem, stacklevel=2)

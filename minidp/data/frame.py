@@ -11,6 +11,11 @@ from ase import Atoms
 from minidp.core.structure import Structure
 
 CONVERGED = "scf_converged"  # a key that is false in a frame whose labels are not to be trusted
+WHERE = "in the config's `data`, or with --read"  # a setting for reading is given
+
+
+def warn(where: object, problem: str) -> None:
+    warnings.warn(f"{where}: {problem}", stacklevel=3)
 
 
 @dataclass(frozen=True)
@@ -21,36 +26,27 @@ class Entry:
     found: Mapping[str, Any]  # everything else, by key
     atoms: Atoms | None = None  # where ASE read it
     lines: list[str] | None = None  # of an extxyz frame, from its comment on
+    arrays: tuple[str, ...] = ()  # the keys that have a row for each atom
     known_units: bool = False  # its reader has converted them
     data_set: str | None = None  # where that is more than its source
 
     @classmethod
-    def from_atoms(cls, atoms: Atoms, source: str, index: int, **more: Any) -> "Entry":
+    def from_atoms(cls, atoms: Atoms, source: str, index: int, known_units: bool) -> "Entry":
         found = {str(key): value for key, value in atoms.info.items()}
         # Not get_forces(), which gives zeros for fixed atoms.
         for key, value in {**atoms.arrays, **getattr(atoms.calc, "results", {})}.items():
             if key in found and not np.array_equal(found[key], value):
                 found[f"info_{key}"] = found[key]
-                warnings.warn(
-                    f"{source}: the '{key}' in its info differs from that in its arrays or "
-                    f"results, and is read as 'info_{key}'.",
-                    stacklevel=2,
-                )
+                problem = f"the '{key}' in its info differs from that in its arrays or results"
+                warn(source, f"{problem}, and is read as 'info_{key}'.")
             found[key] = value
         del found["numbers"], found["positions"]
-        return cls(Structure.from_atoms(atoms, source, index), found, atoms, **more)
+        structure = Structure.from_atoms(atoms, source, index)
+        return cls(structure, found, atoms, arrays=tuple(atoms.arrays), known_units=known_units)
 
     @property
     def converged(self) -> bool:
         return str(self.found.get(CONVERGED)).lower() not in ("f", "false", "0", "0.0")
-
-
-@dataclass(frozen=True)
-class LeftOut:
-    """In the place of a frame that a reader cannot give."""
-
-    index: int
-    reason: str
 
 
 @dataclass(frozen=True)
@@ -83,3 +79,8 @@ class Frame:
 
 def names(frames: Iterable[Frame]) -> str:
     return "; ".join(frame.structure.name for frame in frames)
+
+
+def listed(items: Iterable[object], most: int = 4) -> str:
+    words = list(dict.fromkeys(map(str, items)))
+    return ", ".join(words[:most]) + (f" and {len(words) - most} more" if words[most:] else "")

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import chain, groupby
 from typing import Any
@@ -77,7 +77,8 @@ def _parse(files: Sequence[File], notes: list[str]) -> Iterator[Frame]:
         used, count = dict[str, None](), 0
         for _, entry in pairs:
             frame = labelled_frame(entry, file.source)
-            used, count = used | dict.fromkeys(frame.keys_used), count + 1
+            used |= dict.fromkeys(frame.keys_used)
+            count += 1
             yield frame
         notes.append(f"{file.path}: {count} frames; labels from {', '.join(used) or 'no key'}")
         log.info(notes[-1])
@@ -107,7 +108,8 @@ def _kept_warnings() -> Iterator[dict[str, None]]:
 def _load(files: Sequence[File]) -> list[Frame] | MappedFrames:
     path, current = cache_path(files), stamp(files)
     with _kept_warnings() as problems:
-        if cached := MappedFrames.if_current(path, current):
+        with suppress(OSError, ValueError, KeyError, TypeError):  # it is absent, stale or cut off
+            cached = MappedFrames(path, current)
             log.info(f"Reading the parsed copy in {path}")
             for note in cached.header["notes"][:_NOTES_KEPT]:
                 log.info(note)
@@ -117,11 +119,12 @@ def _load(files: Sequence[File]) -> list[Frame] | MappedFrames:
         parsed, frames, atoms = _parse(files, notes), [], 0
         for frame in parsed:
             frames.append(frame)
-            if len(frames) > FRAMES_IN_MEMORY or (atoms := atoms + len(frame)) > ATOMS_IN_MEMORY:
+            atoms += len(frame)
+            if len(frames) > FRAMES_IN_MEMORY or atoms > ATOMS_IN_MEMORY:
                 log.info(f"Keeping a parsed copy in {path}. MINIDP_CACHE sets the folder.")
                 header = {"stamp": current, "notes": notes, "warnings": problems}
                 write_cache(path, chain(frames, parsed), header)
-                return MappedFrames(path)
+                return MappedFrames(path, current)
         return frames
 
 
@@ -130,8 +133,8 @@ def read_frames(sources: Sequence[Source], defaults: Reading) -> Frames:
     frames = Frames(_load(find_files(sources, defaults)))
     for label in (*TARGETS, "weight"):
         for key in dict.fromkeys(getattr(source, f"{label}_key") for source in sources):
-            if key:
-                _check_key(frames, label, key)
+            if key and not any(key in frame.keys_seen for frame in frames):
+                raise _lacking(frames, f"'{key}'", f"Correct {label}_key.")
     return frames
 
 
@@ -141,11 +144,6 @@ def _lacking(frames: Frames, what: str, cure: str) -> InputError:
         f"{frames[0].structure.source}: no frame has {what}. "
         f"The keys there are: {', '.join(seen) or 'none'}. {cure}"
     )
-
-
-def _check_key(frames: Frames, label: str, key: str) -> None:
-    if not any(key in frame.keys_seen for frame in frames):
-        raise _lacking(frames, f"'{key}'", f"Correct {label}_key.")
 
 
 def require_label(frames: Frames, label: str, cure: str) -> None:

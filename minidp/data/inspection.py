@@ -2,7 +2,6 @@
 
 import hashlib
 from array import array
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -12,10 +11,10 @@ from ase.data import chemical_symbols, covalent_radii
 
 from minidp.config import Source
 from minidp.core.errors import GeometryError, OverlapError, StructureError
-from minidp.core.structure import Reach, Structure, frame_name
+from minidp.core.structure import Reach, Structure
 from minidp.core.targets import TARGETS
 from minidp.data.checks import Sample, check
-from minidp.data.composition import fit_composition
+from minidp.data.composition import energy_gaps
 from minidp.data.entries import read_entries
 from minidp.data.frame import Entry
 from minidp.data.labels import candidates, in_angstrom, labelled_frame
@@ -25,61 +24,57 @@ from minidp.graph import find_neighbors
 LISTED = 100  # suspects of each kind
 OVERLAP = 0.5  # of the sum of two covalent radii
 # An outlier is this many robust standard deviations above the median, and at least this far.
-OUTLIER_SPREADS, OUTLIER_FLOORS = 10, {"energy": 0.5, "forces": 5.0}
+OUTLIER_SPREADS, FAR_ENERGY, FAR_FORCE = 10, 0.5, 5.0
 
 
 class _Inspection:
     def __init__(self, cutoff: float) -> None:
         self.reach, self.sample = Reach(cutoff), Sample()
         self.atoms, self.frames_with = Counter[int](), Counter[int]()
+        self.neighbors = Counter[int]()
         self.periodicity, self.keys = Counter[str](), Counter[str]()
         self.labels = {label: Counter[str]() for label in TARGETS}
-        self.neighbors = Counter[int]()
         self.shortest: dict[str, Any] | None = None
         self.suspects: list[dict[str, str]] = []
         self.suspect_counts = Counter[str]()
-        self.first_seen: dict[bytes, int] = {}
-        self.compositions: dict[bytes, int] = {}
-        # For each frame. Names are kept only where a file starts, or after frames left out.
-        self.sizes, self.kinds = array("q"), array("q")
+        self.first_seen: dict[bytes, str] = {}
+        self.compositions: dict[bytes, np.ndarray] = {}  # which the frames' `numbers` share
+        # For each frame.
+        self.names: list[str] = []
+        self.numbers: list[np.ndarray] = []
         self.energies, self.forces = array("d"), array("d")
-        self.starts: list[tuple[int, str, int]] = []
 
-    def name(self, index: int) -> str:
-        start, source, first = self.starts[bisect_right(self.starts, index, key=lambda s: s[0]) - 1]
-        return frame_name(source, first + index - start)
-
-    def suspect(self, kind: str, index: int, problem: str) -> None:
+    def suspect(self, kind: str, frame: str, problem: str) -> None:
         self.suspect_counts[kind] += 1
         if self.suspect_counts[kind] <= LISTED:
-            self.suspects.append({"frame": self.name(index), "kind": kind, "problem": problem})
+            self.suspects.append({"frame": frame, "kind": kind, "problem": problem})
 
     def add(self, entry: Entry, source: Source) -> None:
-        s, index = in_angstrom(entry, source), len(self.sizes)
-        if not self.starts or self.name(index) != s.name:
-            self.starts.append((index, s.source, s.index or 0))
-        self.sizes.append(len(s))
-        self.atoms.update(numbers := s.numbers.tolist())
-        self.frames_with.update(set(numbers))
+        s = in_angstrom(entry, source)
+        numbers = np.sort(s.numbers).astype(np.uint8)
+        self.names.append(s.name)
+        self.numbers.append(self.compositions.setdefault(numbers.tobytes(), numbers))
+        self.atoms.update(numbers.tolist())
+        self.frames_with.update(set(numbers.tolist()))
         self.periodicity[" ".join("T" if along else "F" for along in s.pbc)] += 1
-        composition = np.sort(s.numbers).astype(np.uint8).tobytes()
-        self.kinds.append(self.compositions.setdefault(composition, len(self.compositions)))
-        self._add_labels(entry, source, index)
-        self._add_geometry(s, index)
+        self._add_labels(entry, source)
+        self._add_geometry(s)
         parts = [np.round(x, 5) + 0.0 for x in (s.numbers, s.positions, s.cell, *s.inputs.values())]
         digest = hashlib.blake2b(b"".join(x.tobytes() for x in parts), digest_size=12).digest()
-        if (first := self.first_seen.setdefault(digest, index)) != index:
-            self.suspect("duplicate", index, f"it repeats {self.name(first)}")
+        if digest in self.first_seen:
+            self.suspect("duplicate", s.name, f"it repeats {self.first_seen[digest]}")
+        self.first_seen.setdefault(digest, self.names[-1])
 
-    def _add_labels(self, entry: Entry, source: Source, index: int) -> None:
-        self.keys.update(keys := tuple(entry.found))
+    def _add_labels(self, entry: Entry, source: Source) -> None:
+        keys = tuple(entry.found)
+        self.keys.update(keys)
         for label in TARGETS:
             self.labels[label].update(candidates(label, keys, getattr(source, f"{label}_key")))
         energy = force = np.nan
         try:
             frame = labelled_frame(entry, source)
         except StructureError as error:  # such as two keys that could be the energy
-            self.suspect("labels", index, error.problem)
+            self.suspect("labels", error.name, error.problem)
         else:
             self.sample.add(frame)
             energy = np.nan if frame.energy is None else frame.energy
@@ -88,12 +83,12 @@ class _Inspection:
         self.energies.append(energy)
         self.forces.append(force)
 
-    def _add_geometry(self, s: Structure, index: int) -> None:
+    def _add_geometry(self, s: Structure) -> None:
         try:
             edges = find_neighbors(s, self.reach)
         except GeometryError as error:
             kind = "overlap" if isinstance(error, OverlapError) else "geometry"
-            self.suspect(kind, index, error.problem)
+            self.suspect(kind, s.name, error.problem)
             return
         self.neighbors.update(edges.counts.tolist())
         if not len(lengths := edges.lengths):
@@ -108,34 +103,27 @@ class _Inspection:
             self.shortest["atoms"] = pair(lengths.argmin())
         shares = lengths / covalent_radii[s.numbers[pairs]].sum(1)
         if shares[edge := shares.argmin()] < OVERLAP:
-            self.suspect("overlap", index, f"atoms {pair(edge)} are {lengths[edge]:.3f} Å apart")
-
-    def _energy_gaps(self) -> np.ndarray:
-        """Each energy per atom, less what its composition explains."""
-        types = [np.frombuffer(key, np.uint8) for key in self.compositions]
-        kinds, gaps = np.array(self.kinds), np.array(self.energies) / np.maximum(self.sizes, 1)
-        gaps[np.array(self.sizes) == 1] = np.nan  # a lone atom is far from the rest by nature
-        trusted = labelled = np.flatnonzero(np.isfinite(gaps))
-        for _ in range(3):  # fitted again without the worst, which would drag the others along
-            rows = ((types[kinds[i]], self.energies[i]) for i in trusted)
-            fitted = fit_composition(rows, len(chemical_symbols))
-            rest = gaps - np.array([fitted[t].sum() / max(len(t), 1) for t in types])[kinds]
-            trusted = labelled[np.argsort(np.abs(rest[labelled]))[: 1 + int(0.9 * len(labelled))]]
-        return np.abs(rest)
+            self.suspect("overlap", s.name, f"atoms {pair(edge)} are {lengths[edge]:.3f} Å apart")
 
     def find_outliers(self) -> None:
-        for label, values, text in [
-            ("energy", self._energy_gaps(), "its energy is {:.3g} eV/atom from its composition's"),
-            ("forces", np.array(self.forces), "it has a force of {:.3g} eV/Å"),
-        ]:
-            if len(known := values[np.isfinite(values)]):
-                middle = np.median(known)
-                spread = 1.48 * np.median(np.abs(known - middle))
-                far = np.flatnonzero(
-                    values > middle + max(OUTLIER_SPREADS * spread, OUTLIER_FLOORS[label])
-                )
-                for index in far[np.argsort(-values[far])]:
-                    self.suspect("outlier", index, text.format(values[index]))
+        energies = np.array(self.energies)
+        energies[[len(own) < 2 for own in self.numbers]] = np.nan  # a lone atom is far by nature
+        gaps = energy_gaps(self.numbers, energies, np.flatnonzero(np.isfinite(energies)))
+        for index in _outliers(gaps, FAR_ENERGY):
+            problem = f"its energy is {gaps[index]:.3g} eV/atom from its composition's"
+            self.suspect("outlier", self.names[index], problem)
+        for index in _outliers(np.array(self.forces), FAR_FORCE):
+            problem = f"it has a force of {self.forces[index]:.3g} eV/Å"
+            self.suspect("outlier", self.names[index], problem)
+
+
+def _outliers(values: np.ndarray, least: float) -> list[int]:
+    """The worst first."""
+    if np.isnan(values).all():
+        return []
+    above = values - np.nanmedian(values)
+    far = np.flatnonzero(above > max(OUTLIER_SPREADS * 1.48 * np.nanmedian(np.abs(above)), least))
+    return sorted(far, key=lambda index: -values[index])
 
 
 def _range(counts: Counter[int]) -> dict[str, float] | None:
@@ -151,14 +139,11 @@ def inspect_data(sources: Sequence[Source], cutoff: float) -> dict[str, Any]:
         inspection.add(entry, file.source)
     inspection.find_outliers()
     for found in check(inspection.sample, sources, cutoff):
-        inspection.suspect_counts["physics"] += 1
-        inspection.suspects.append(
-            {"frame": found.where, "kind": "physics", "problem": found.problem}
-        )
+        inspection.suspect("physics", found.where, found.problem)
     return {
         "files": len(files),
-        "frames": len(inspection.sizes),
-        "atoms": _range(Counter(inspection.sizes)),
+        "frames": len(inspection.names),
+        "atoms": _range(Counter(map(len, inspection.numbers))),
         "elements": {
             chemical_symbols[z]: {"atoms": count, "frames": inspection.frames_with[z]}
             for z, count in sorted(inspection.atoms.items())

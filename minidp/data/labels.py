@@ -2,9 +2,9 @@
 
 import math
 import re
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,19 +15,61 @@ from minidp.core.errors import StructureError
 from minidp.core.structure import Structure
 from minidp.core.targets import NO_PERIODIC_DIPOLE, TARGETS, voigt_places
 from minidp.core.units import ENERGIES, LENGTHS, unit_name
-from minidp.data.frame import Entry, Frame
-from minidp.data.keys import PLURALS, candidates, companion, quantity_of, weight_key
+from minidp.data.frame import WHERE, Entry, Frame, warn
 
 LARGEST = 1e100  # so that squares and their sums stay finite
-WHERE = "in the config's `data`, or with --read"
 _NO_VIRIAL = -1e6  # in every component: GPUMD's placeholder
 # In a key for all of a frame's units, the words that leave a quantity's unit in doubt.
 _FOREIGN_UNITS = {
-    "energy": re.compile(
-        r"hartree|bohr|rydberg|kcal|kj|atomic|real|\b(ha|ry|a\.?u|mev|mole?)\b", re.I
-    ),
-    "stress": re.compile(r"\b([gm]pa|k?bars?)\b", re.I),
+    "energy": r"(?i)hartree|bohr|rydberg|kcal|kj|atomic|real|\b(ha|ry|a\.?u|mev|mole?)\b",
+    "stress": r"(?i)\b([gm]pa|k?bars?)\b",
 }
+_ORIGIN = "(ref|dft|qm|tot|total)"
+# ASE has these for each atom, and other programs for the frame.
+_PLURALS = {"energy": "energies", "stress": "stresses"}
+# What a unit's or a weight's key may call each quantity, where a label's usual keys will not do.
+_QUANTITIES = {
+    "energy": "energy|energies|e",
+    "forces": "forces?|f",
+    "stress": "stress|stresses|pressure",
+    "virial": "virials?|v",
+    "length": "length|distance|pos|positions?|coords?|coordinates?|r",
+    "frame": "",
+}
+_FORMS = {
+    "unit": "({0})[-_]?units?|units?[-_]({0})",
+    "weight": "(config_)?({0})[-_]?weight|w(eight)?[-_]({0})",
+}
+
+
+@lru_cache(1024)
+def _matching(pattern: str, keys: tuple[str, ...]) -> list[str]:
+    return [key for key in keys if re.fullmatch(pattern, key, re.IGNORECASE)]
+
+
+@lru_cache(1024)
+def candidates(label: str, keys: tuple[str, ...], chosen: str | None = None) -> list[str]:
+    if chosen:
+        return [chosen] if chosen in keys else []
+    usual = f"({_ORIGIN}_?)?({{}})(_{_ORIGIN})?"
+    names = _matching(usual.format(TARGETS[label].keys), keys)
+    if not names and label in _PLURALS:
+        return _matching(usual.format(_PLURALS[label]), keys)
+    # With smearing, forces are the gradient of the free energy, so that is the one to fit.
+    shadowed = {name.lower().replace("free_", "") for name in names if "free_" in name.lower()}
+    return [name for name in names if name.lower() not in shadowed]
+
+
+def quantity_of(label: str, key: str) -> str:
+    return "virial" if label == "stress" and "virial" in key.lower() else label
+
+
+@lru_cache(1024)
+def _companion(what: str, quantity: str, key: str, keys: tuple[str, ...]) -> str | None:
+    """The key with the "unit" or the "weight" of `key` itself, or else of its quantity."""
+    general = _QUANTITIES[quantity] if quantity in _QUANTITIES else TARGETS[quantity].keys
+    names = [re.escape(key), general] if key else [general]
+    return next((k for name in names for k in _matching(_FORMS[what].format(name), keys)), None)
 
 
 @dataclass(frozen=True)
@@ -51,13 +93,13 @@ def _sizes(quantity: str) -> Mapping[str, float]:
 def _stated_unit(entry: Entry, source: Source, quantity: str, key: str = "") -> float | None:
     """The size of the unit in the settings, or else of the one that the frame declares."""
     sizes, setting = _sizes(quantity), getattr(source, f"{quantity}_unit", None)
-    if not (place := companion("unit", quantity, key, tuple(entry.found))):
+    if not (place := _companion("unit", quantity, key, tuple(entry.found))):
         return sizes[setting] if setting else None
     text = str(entry.found[place])
     declared = unit_name(text, sizes)
     if setting and setting != declared:
         problem = f"it has {place}={text}, but the setting {quantity}_unit={setting} is used."
-        warnings.warn(f"{entry.structure.source}: {problem}", stacklevel=2)
+        warn(entry.structure.source, problem)
     if not (name := setting or declared):
         raise entry.structure.error(
             f"{place} is {text!r}, which is no unit here. Make it one of {', '.join(sizes)}, "
@@ -74,8 +116,8 @@ def _unit(entry: Entry, source: Source, quantity: str, key: str = "") -> float:
     if quantity == "length":
         return 1.0
     keys = tuple(entry.found)
-    place, foreign = companion("unit", "frame", "", keys), _FOREIGN_UNITS.get(quantity)
-    if place and foreign and foreign.search(text := str(entry.found[place])):
+    place, foreign = _companion("unit", "frame", "", keys), _FOREIGN_UNITS.get(quantity)
+    if place and foreign and re.search(foreign, text := str(entry.found[place])):
         raise entry.structure.error(
             f"{place} is {text[:60]!r}, which does not say the unit of each label. "
             f"Set {quantity}_unit, and those of the others, {WHERE}."
@@ -108,7 +150,7 @@ def _numbers(structure: Structure, key: str, value: Any, *sizes: int) -> np.ndar
     array = array.astype(np.float64)
     largest = np.abs(array).max(initial=0)
     if not np.isfinite(largest):
-        warnings.warn(f"{structure.name}: '{key}' is NaN or infinite; left out.", stacklevel=2)
+        warn(structure.name, f"'{key}' is NaN or infinite; left out.")
         return None
     if largest > LARGEST:
         raise structure.error(f"'{key}' reaches {largest:g}. Correct or remove the frame.")
@@ -119,35 +161,30 @@ def _weight(entry: Entry, key: str | None) -> float:
     if key is None or key not in entry.found:
         return 1.0
     value = np.asarray(entry.found[key])
-    if (
-        value.dtype.kind not in "fiu"
-        or not value.size
-        or not ((value >= 0) & (value < LARGEST)).all()
-    ):
+    numeric = value.dtype.kind in "fiu" and value.size
+    if not (numeric and value.min() >= 0 and value.max() < LARGEST):
         raise entry.structure.error(f"the weight '{key}' is {value}. Make it a number from 0 up.")
     if value.min() != value.max():
         problem = f"'{key}' is not used, since a weight must be one number for the frame."
-        warnings.warn(f"{entry.structure.source}: {problem}", stacklevel=2)
+        warn(entry.structure.source, problem)
         return 1.0
     return float(value.min())
 
 
 def _label_weight(entry: Entry, source: Source, label: str, key: str) -> float:
     keys, quantity = tuple(entry.found), quantity_of(label, key)
-    place = companion("weight", quantity, key, keys)
+    place = _companion("weight", quantity, key, keys)
     if not place and label == "stress":  # zeros are a placeholder under either name's weight
-        other = companion("weight", "virial" if quantity == "stress" else "stress", "", keys)
+        other = _companion("weight", "virial" if quantity == "stress" else "stress", "", keys)
         place = other if other and not np.any(entry.found[key]) else None
     return 1.0 if place == source.weight_key else _weight(entry, place)
 
 
-def _read(
-    entry: Entry, source: Source, structure: Structure, label: str, key: str, weight: float
-) -> _Label | None:
-    target, quantity = TARGETS[label], quantity_of(label, key)
+def _read(entry: Entry, source: Source, label: str, key: str, weight: float) -> _Label | None:
+    structure, target, quantity = entry.structure, TARGETS[label], quantity_of(label, key)
     shape, rows = target.shape(structure), target.rows(structure)
     sizes = [6 * rows, 9 * rows] if target.rank == 2 else [math.prod(shape)]
-    plural = label in PLURALS and PLURALS[label] in key.lower()
+    plural = label in _PLURALS and _PLURALS[label] in key.lower()
     if plural and not getattr(source, f"{label}_key") and np.size(entry.found[key]) not in sizes:
         return None  # each atom's
     written = _numbers(structure, key, entry.found[key], *sizes)
@@ -156,11 +193,10 @@ def _read(
     value = written
     if written.size != sizes[0]:
         value = full_3x3_to_voigt_6_stress(written.reshape(-1, 3, 3))
-    size, divisor = _unit(entry, source, quantity, key), 1.0
+    size = _unit(entry, source, quantity, key)
     if not entry.known_units:
         size *= getattr(source, f"{label}_sign", None) or 1
-    if quantity == "virial":
-        divisor = -structure.volume
+    divisor = -structure.volume if quantity == "virial" else 1.0
     return _Label(key, written, size / divisor, value.reshape(shape) * size / divisor, weight)
 
 
@@ -178,50 +214,47 @@ def _agreed(labels: list[_Label], rank: int) -> _Label | None:
     return finest if all(close) else None
 
 
-def _choose(entry: Entry, source: Source, structure: Structure, label: str) -> _Label | None:
-    target = TARGETS[label]
+def _choose(entry: Entry, source: Source, label: str) -> _Label | None:
+    structure, target = entry.structure, TARGETS[label]
     names = candidates(label, tuple(entry.found), getattr(source, f"{label}_key"))
     if not names or (target.periodic and not (structure.pbc.any() and structure.volume)):
         return None  # files often hold a stress of zeros for molecules
-    weights = {key: w for key in names if (w := _label_weight(entry, source, label, key))}
-    labels = [
-        x for key, w in weights.items() if (x := _read(entry, source, structure, label, key, w))
-    ]
-    if not labels or len(weights) == 1:
+    weights = {key: _label_weight(entry, source, label, key) for key in names}
+    names = [key for key in names if weights[key]]
+    labels = list(filter(None, (_read(entry, source, label, key, weights[key]) for key in names)))
+    if not labels or len(names) == 1:
         return labels[0] if labels else None
-    if len(labels) == len(weights) and (agreed := _agreed(labels, target.rank)):
+    if len(labels) == len(names) and (agreed := _agreed(labels, target.rank)):
         return agreed
-    raise structure.error(
-        f"{' and '.join(map(repr, weights))} could each be the {label}. "
-        f"Choose with {label}_key {WHERE}."
-    )
+    rivals = " and ".join(map(repr, names))
+    raise structure.error(f"{rivals} could each be the {label}. Choose with {label}_key {WHERE}.")
 
 
-def _dipole(entry: Entry, source: Source, structure: Structure, label: str) -> _Label | None:
+def _dipole(entry: Entry, source: Source, label: str) -> _Label | None:
     """Much data holds one that nobody means to learn. Unless its key is set, a fault in it costs
     only this label."""
     given = getattr(source, f"{label}_key")
     names = candidates(label, tuple(entry.found), given)
     if not names or (entry.known_units and not given):  # DFT codes differ in its origin and axes
         return None
-    if structure.pbc.any():
+    if entry.structure.pbc.any():
         problem = NO_PERIODIC_DIPOLE
     elif given:
-        return _choose(entry, source, structure, label)
+        return _choose(entry, source, label)
     elif any(np.size(entry.found[name]) != 3 for name in names):
         problem = f"it must be three numbers for the frame. Choose another with {label}_key."
     else:
         try:
-            return _choose(entry, source, structure, label)
+            return _choose(entry, source, label)
         except StructureError as error:
             problem = error.problem
-    warnings.warn(f"{structure.source}: '{names[0]}' is not read: {problem}", stacklevel=2)
+    warn(entry.structure.source, f"'{names[0]}' is not read: {problem}")
     return None
 
 
 def declares_other_units(entry: Entry) -> bool:
     for quantity in (*TARGETS, "length"):
-        place, sizes = companion("unit", quantity, "", tuple(entry.found)), _sizes(quantity)
+        place, sizes = _companion("unit", quantity, "", tuple(entry.found)), _sizes(quantity)
         if place and sizes.get(unit_name(str(entry.found[place]), sizes) or "") != 1:
             return True
     return False
@@ -236,12 +269,18 @@ def in_angstrom(entry: Entry, source: Source) -> Structure:
 
 def labelled_frame(entry: Entry, source: Source) -> Frame:
     structure, keys = in_angstrom(entry, source), tuple(entry.found)
-    readers = {name: _dipole if name == "dipole" else _choose for name in TARGETS}
-    chosen = {n: x for n, read in readers.items() if (x := read(entry, source, structure, n))}
+    if structure is not entry.structure:
+        entry = replace(entry, structure=structure)
+    chosen = {}
+    for name in TARGETS:
+        if label := (_dipole if name == "dipole" else _choose)(entry, source, name):
+            chosen[name] = label
     used = [label.key for label in chosen.values()]
-    place = source.weight_key or weight_key(keys)
+    # MACE's and DeePMD-kit's, or else GPUMD's: a common word, which as text means something else.
+    usual = _matching("config_weight|numb_copy", keys) or _matching("weight", keys)
+    place = source.weight_key or next(iter(usual), None)
     if not source.weight_key and place == "weight" and isinstance(entry.found[place], str):
-        place = None  # a common word, which may mean something else
+        place = None
     if (weight := _weight(entry, place)) != 1:
         used.append(str(place))
     kind = next((str(entry.found[key]) for key in keys if key.lower() == "config_type"), None)

@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from ase import Atoms
 
 from minidp.core import log
 from minidp.core.errors import GeometryError, InputError
@@ -18,7 +17,6 @@ from minidp.core.files import PathLike
 from minidp.core.structure import Structure
 from minidp.core.targets import TARGETS
 from minidp.data import Data
-from minidp.data.formats.extxyz_comment import parse_comment
 from minidp.data.formats.extxyz_writer import extended, frames_file
 from minidp.data.frame import Entry
 from minidp.data.frames import read_structures
@@ -52,21 +50,10 @@ def _is_predicted(entry: Entry, results: Sequence[Prediction]) -> bool:
     """Whether a frame's labels came from a model: by its calculator, or by being one's."""
     if getattr(entry.atoms and entry.atoms.calc, "name", "") == "minidp":
         return True
-    name = next((name for name in ("forces", "energy") if name in entry.found), "")
-    return bool(name) and any(
-        np.shape(own := getattr(result, name)) == np.shape(np.squeeze(entry.found[name]))
-        and np.allclose(own, np.squeeze(entry.found[name]), rtol=0, atol=2e-4)
-        for result in [*results, mean(results)]
-    )
-
-
-def _unlabelled(entry: Entry) -> Entry:
-    kept = {key: value for key, value in entry.found.items() if not _LABEL.fullmatch(key)}
-    atoms = entry.atoms or Atoms(entry.structure.numbers)
-    if entry.lines:  # the writer takes the columns' names from the atoms
-        columns = parse_comment(entry.lines[0]).get("Properties", "").split(":")[::3]
-        atoms.arrays |= {key: kept[key] for key in columns if key in kept}
-    return replace(entry, found=kept, atoms=atoms, lines=None)
+    name = "forces" if "forces" in entry.found else "energy"
+    given = np.squeeze(entry.found.get(name, np.nan))
+    predicted = (getattr(result, name) for result in [*results, mean(results)])
+    return any(np.shape(x) == given.shape and np.allclose(x, given, 0, 2e-4) for x in predicted)
 
 
 def select(
@@ -118,7 +105,9 @@ def select(
             counts[place] += 1
             if place != "within":
                 continue
-            entry = _unlabelled(entry) if _is_predicted(entry, results) else entry
+            if _is_predicted(entry, results):
+                kept = {k: v for k, v in entry.found.items() if not _LABEL.fullmatch(k)}
+                entry = replace(entry, found=kept, lines=None)
             labelled += any(map(_LABEL.fullmatch, entry.found))
             text = extended(entry, {f"minidp_{name}": score}, {}, replace=True)
             if most is None:

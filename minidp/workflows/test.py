@@ -13,7 +13,7 @@ from minidp.core.errors import InputError
 from minidp.core.files import PathLike, require_new
 from minidp.data import Data, Dataset, Frame, Frames, read_frames, require_label
 from minidp.data.checks import Sample, check, label_settings, source_of
-from minidp.data.checks.finding import Settings, flag
+from minidp.data.checks.common import Settings, flag
 from minidp.data.checks.pairs import misfit
 from minidp.data.checks.readings import factor
 from minidp.data.frames import as_sources
@@ -34,20 +34,15 @@ def _training_sources(potential: Potential) -> list[Source]:
 
 def _fits_better(potential: Potential, frames: list[Frame], now: Settings, cure: Settings) -> bool:
     """Whether the frames hold a key that `cure` names, or its units bring them to the model's."""
-    if any(
-        cure[k] in set(f.keys_seen) - set(f.keys_used) for k in cure if "_key" in k for f in frames
-    ):
+    keys = {value for key, value in cure.items() if key.endswith("_key")}
+    if any(keys & set(frame.keys_seen) - set(frame.keys_used) for frame in frames):
         return True
     frames = frames[: 1 + np.searchsorted(np.cumsum([len(f) for f in frames]), _TRIED_ATOMS)]
     results = potential.predict_batch([frame.structure for frame in frames])
     for label in ("energy", "forces", "stress"):
-        both = [
-            (f.labels[label], getattr(r, label))
-            for f, r in zip(frames, results, strict=True)
-            if label in f.labels
-        ]
-        if both:
-            given, predicted = (np.concatenate(x, axis=None) for x in zip(*both, strict=True))
+        if have := [index for index, frame in enumerate(frames) if label in frame.labels]:
+            given = np.concatenate([frames[i].labels[label] for i in have], axis=None)
+            predicted = np.concatenate([getattr(results[i], label) for i in have], axis=None)
             if misfit(given * factor(label, now, cure), predicted) < misfit(given, predicted) / 2:
                 return True
     return False
@@ -94,10 +89,8 @@ def test(
     """
     if report:
         require_new(report, overwrite)
-    potential, sources = (
-        model if isinstance(model, Potential) else load(model),
-        as_sources(data, reading),
-    )
+    potential = model if isinstance(model, Potential) else load(model)
+    sources = as_sources(data, reading)
     heads = {source.head: potential.with_head(source.head) for source in sources}
     frames = read_frames(sources, Reading())
     if not any(frame.keys_used for frame in frames):

@@ -15,7 +15,7 @@ from numpy.testing import assert_equal
 
 import minidp
 from minidp.data import read_data
-from minidp.data.formats.extxyz_comment import parse_comment
+from minidp.data.formats.extxyz import parse_comment
 from minidp.data.formats.extxyz_writer import extended
 from minidp.data.frames import read_structures
 from tests.helpers import alloy, labelled, random_potential

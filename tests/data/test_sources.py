@@ -226,7 +226,7 @@ def test_a_corrected_reader_reads_again(tmp_path, mapped, monkeypatch):
     monkeypatch.setattr("minidp.data.cache.reader_digest", reader_digest.__wrapped__)
     write(tmp_path / "a.xyz", FRAMES)
     read_data(tmp_path / "a.xyz")
-    monkeypatch.setitem(READERS, "extxyz", lambda path, source: 1 / 0)
+    monkeypatch.setitem(READERS, "extxyz", lambda file: 1 / 0)
     assert_read(read_data(tmp_path / "a.xyz"))
     with open(package / "data/formats/extxyz.py", "a") as file:
         file.write("# corrected\n")

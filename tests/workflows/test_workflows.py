@@ -64,6 +64,16 @@ def test_inspect_finds_the_suspects(capsys):
     assert "it repeats b.xyz, frame 11" in capsys.readouterr().out
 
 
+def test_a_rare_elements_frames_are_no_outliers():
+    """Both are among the worst tenth, which leaves the fit with no frame of that element."""
+    frames = [labelled(alloy(seed)) for seed in range(1, 90, 3)]
+    for atoms, shift in zip(frames[:2], (-900.0, -901.0), strict=True):
+        atoms.symbols[0] = "Au"
+        labelled(atoms).calc.results["energy"] += shift
+    write("b.xyz", frames)
+    assert "outlier" not in minidp.inspect("b.xyz")["suspect_counts"]
+
+
 def test_inspect_a_model(tmp_path, capsys):
     minidp.train(small_run(tmp_path))
     found = minidp.inspect("run")

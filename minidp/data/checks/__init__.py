@@ -1,20 +1,21 @@
 """Labels that cannot be right, by physics that needs no model. See docs/checks.md."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
+from itertools import chain
 
 from ase.data import chemical_symbols
 
 from minidp.config import Source
-from minidp.data.checks.bonds import Bonded, Bonds, find_bonds
-from minidp.data.checks.energies import energy_outliers, energy_zero
-from minidp.data.checks.finding import Finding, Settings, merged
+from minidp.data.checks import sizes
+from minidp.data.checks.common import Bonded, Finding, Settings, find_bonds, grouped
 from minidp.data.checks.pairs import find_pairs
 from minidp.data.checks.readings import wrong_readings
 from minidp.data.checks.sample import Part, Sample
-from minidp.data.checks.sizes import length_unit, short_cutoff, too_large
-from minidp.data.frame import Frame
+from minidp.data.frame import Frame, listed
 
 __all__ = ["Finding", "Sample", "check", "label_settings", "source_of"]
 
@@ -38,28 +39,25 @@ def label_settings(source: Source) -> Settings:
 
 
 def _check_alike(
-    chosen: Sequence[tuple[Part, Frame]], now: Settings
-) -> tuple[list[Finding], list[Bonded]]:
-    """For frames that were read in one way. It also gives those whose lengths can be trusted."""
-    by_file: dict[str, list[tuple[Part, Frame, Bonds | None]]] = {}
-    for part, frame in chosen:
-        by_file.setdefault(part[0], []).append((part, frame, find_bonds(frame.structure)))
-    findings, parts = list[Finding](), dict[Part, list[Bonded]]()
-    for own in by_file.values():
-        if wrong := length_unit([(frame, bonds) for _, frame, bonds in own], now):
-            findings.append(wrong)
-        for part, frame, bonds in own:
+    chosen: Sequence[tuple[Part, Frame]], now: Settings, trusted: list[Bonded]
+) -> Iterator[Finding]:
+    """For frames that were read in one way. Those of a right length unit are added to `trusted`."""
+    parts: dict[Part, list[Bonded]] = defaultdict(list)
+    for own in grouped(chosen, lambda item: item[0][0]):
+        bonded = [(frame, find_bonds(frame.structure)) for _, frame in own]
+        if wrong := sizes.length_unit(bonded, now):
+            yield wrong
+        for (part, _), (frame, bonds) in zip(own, bonded, strict=True):
             if bonds and not wrong:
-                parts.setdefault(part, []).append((frame, bonds))
-    bonded = [item for part in parts.values() for item in part]
-    pairs = [find_pairs(part) for part in parts.values()]
-    explained = set[str]()  # the files that already have a likelier cause than a size can give
-    for finding, faulty in wrong_readings(pairs, now):
-        findings.append(finding)
+                parts[part].append((frame, bonds))
+    trusted += chain(*parts.values())
+    explained = set()  # the files that already have a likelier cause than a size can give
+    for finding, faulty in wrong_readings([find_pairs(part) for part in parts.values()], now):
+        yield finding
         explained |= {frame.structure.source for frame in faulty}
+    others = [item for item in chain(*parts.values()) if item[0].structure.source not in explained]
     for label in ("forces", "stress"):
-        findings += too_large([b for b in bonded if b[0].structure.source not in explained], label)
-    return findings, bonded
+        yield from sizes.too_large(others, label)
 
 
 def check(
@@ -69,18 +67,17 @@ def check(
     element_energies: tuple[Mapping[str, float], str] | None = None,
 ) -> list[Finding]:
     """`element_energies` come with words for whose they are. Default: the data's lone atoms'."""
-    alike: dict[str, tuple[Settings, list[tuple[Part, Frame]]]] = {}
-    readings: dict[str, Settings] = {}
-    for part, frame in sample.chosen():
-        if (file := frame.structure.source) not in readings:
-            readings[file] = label_settings(source_of(frame, sources))
-        alike.setdefault(repr(readings[file]), (readings[file], []))[1].append((part, frame))
-    findings, bonded = list[Finding](), list[Bonded]()
-    for now, chosen in alike.values():
-        found, trusted = _check_alike(chosen, now)
-        findings, bonded = findings + found, bonded + trusted
+    chosen = sample.chosen()
+    one_each = {frame.structure.source: frame for _, frame in chosen}
+    now = {file: label_settings(source_of(frame, sources)) for file, frame in one_each.items()}
+    findings: list[Finding] = []
+    bonded: list[Bonded] = []
+    for alike in grouped(chosen, lambda item: repr(now[item[1].structure.source])):
+        findings += _check_alike(alike, now[alike[0][1].structure.source], bonded)
     lone = {chemical_symbols[number]: energy for number, energy in sample.lone_atoms.items()}
-    findings += energy_zero(bonded, *element_energies or (lone, "their lone atoms' energies"))
-    findings += energy_outliers(sample.kept())
-    findings += short_cutoff(bonded, cutoff) if cutoff else ()
-    return merged(findings)
+    given = element_energies or (lone, "their lone atoms' energies")
+    findings += sizes.energy_zero(bonded, *given)
+    findings += sizes.energy_outliers(sample.kept())
+    findings += sizes.short_cutoff(bonded, cutoff) if cutoff else ()
+    same = grouped(findings, lambda found: (found.label, found.problem))  # in several files
+    return [replace(own[0], where=listed(found.where for found in own)) for own in same]

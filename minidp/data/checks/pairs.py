@@ -8,7 +8,11 @@ from ase.build.rotate import rotation_matrix_from_points
 from ase.geometry import complete_cell
 from ase.stress import full_3x3_to_voigt_6_stress as voigt
 
-from minidp.data.checks.bonds import Bonded, Bonds, spring_changes
+from minidp.data.checks.common import (
+    Bonded,
+    Bonds,
+    grouped,
+)
 from minidp.data.frame import Frame
 
 _CANDIDATES = 60  # earlier frames, among which each finds its partner
@@ -20,6 +24,8 @@ _TAUT = 1, 10  # tension × volume, in eV/atom, of a solid that is about to brea
 _ROUGH = 8  # springs cannot tell units apart that differ by a smaller factor
 _SPRINGY = 0.5  # the cosine between the springs' forces and the labels, from which they count
 _COVALENT = 1.6  # Å; bonds this short are all about as stiff
+_SOFTENED = 1.1  # longer bonds may pull less the more they are stretched, unlike any spring
+_STEEPNESS, _FADED = 6.0, 0.35
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,26 @@ class Pair:
     stiffness: float = np.nan  # the forces' change over the springs', where the bonds are short
 
 
+def _springs(b: Bonds, a: Bonds | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The forces and stress × volume in `b`, less those in `a`, but for one positive factor, if
+    each bond is a Morse-like spring whose rest length is the mean of its kind."""
+    ends, vectors, lengths, kinds, shell = (
+        np.concatenate([getattr(bonds, name) for bonds in (b, a) if bonds])
+        for name in ("ends", "vectors", "lengths", "kinds", "first_shell")
+    )
+    if np.median(b.nearest) > _SOFTENED:
+        return np.zeros((len(b.nearest), 3)), np.zeros((3, 3))
+    kinds = np.unique(kinds, return_inverse=True)[1]
+    totals = np.bincount(kinds, lengths * shell) + 1e-9  # a kind with no short bond has no spring
+    stretch = lengths * (np.bincount(kinds, shell) + 1e-6)[kinds] / totals[kinds] - 1
+    tension = -np.expm1(-_STEEPNESS * stretch) * np.clip(1 - stretch / _FADED, 0, 1)
+    tension[len(b.lengths) :] *= -1
+    pulls, forces = vectors * (tension / lengths)[:, None], np.zeros((len(b.nearest), 3))
+    np.add.at(forces, ends[:, 0], pulls)
+    np.add.at(forces, ends[:, 1], -pulls)
+    return forces, vectors.T @ pulls
+
+
 def _turned(frame: Frame, bonds: Bonds, like: np.ndarray) -> Bonded:
     """A molecule, centred and turned to face as `like` does."""
     positions = frame.structure.positions - frame.structure.positions.mean(0)
@@ -44,6 +70,11 @@ def _turned(frame: Frame, bonds: Bonds, like: np.ndarray) -> Bonded:
     structure = replace(frame.structure, positions=positions @ turn)
     frame = replace(frame, structure=structure, labels=labels)
     return frame, replace(bonds, vectors=bonds.vectors @ turn)
+
+
+def _cosine(a: np.ndarray, b: np.ndarray) -> float:
+    sizes = np.linalg.norm(a), np.linalg.norm(b)
+    return float(np.vdot(a, b) / np.prod(sizes)) if min(sizes) > _LEAST_FORCE else np.nan
 
 
 def _pair(a: Bonded, b: Bonded, cells: np.ndarray, steps: np.ndarray, similar: bool) -> Pair:
@@ -55,12 +86,10 @@ def _pair(a: Bonded, b: Bonded, cells: np.ndarray, steps: np.ndarray, similar: b
     energy = float(energies[1] - energies[0])
     strains = voigt(np.linalg.solve(cells, (cells[1] - cells[0])[None])) * [1, 1, 1, 2, 2, 2]
 
-    spring_forces, spring_stress = spring_changes(b[1], a[1])
+    spring_forces, spring_stress = _springs(b[1], a[1])
     change = forces[1] - forces[0]
     sizes = np.linalg.norm(change), np.linalg.norm(spring_forces)
-    cosine = (
-        np.vdot(change, spring_forces) / np.prod(sizes) if min(sizes) > _LEAST_FORCE else np.nan
-    )
+    cosine = _cosine(change, spring_forces)
     taut = _TAUT[0] < stresses[1, :3].mean() / len(steps) < _TAUT[1]
     springy = abs(cosine) > _SPRINGY and not taut
     short = springy and np.mean(b[1].lengths[b[1].first_shell] < _COVALENT) > 0.5
@@ -69,7 +98,7 @@ def _pair(a: Bonded, b: Bonded, cells: np.ndarray, steps: np.ndarray, similar: b
         energy if similar and abs(energy) > _LEAST_ENERGY else np.nan,
         -np.vdot(forces, steps @ cells) / 2 if np.abs(steps).max() > 1e-7 else 0.0,
         stresses.T @ strains / 2 if strains.any() else np.zeros((6, 6)),
-        float(cosine),
+        cosine,
         stresses[1] - stresses[0],
         voigt(spring_stress) * sizes[0] / sizes[1] if springy else unknown,
         float(sizes[0] / sizes[1]) if short else np.nan,
@@ -78,14 +107,10 @@ def _pair(a: Bonded, b: Bonded, cells: np.ndarray, steps: np.ndarray, similar: b
 
 def _alone(frame: Frame, bonds: Bonds) -> Iterator[Pair]:
     """A frame with no partner is compared with rest, if its forces show it to be far from that."""
-    if (
-        frame.forces is not None
-        and (size := np.linalg.norm(frame.forces)) > _STRONG * len(frame) ** 0.5
-    ):
-        springs, unknown = spring_changes(bonds)[0], np.full(6, np.nan)
-        if (spring_size := np.linalg.norm(springs)) > _LEAST_FORCE:
-            cosine = np.vdot(frame.forces, springs) / size / spring_size
-            yield Pair(frame, np.nan, 0, np.zeros((6, 6)), float(cosine), unknown, unknown)
+    if frame.forces is not None and np.linalg.norm(frame.forces) > _STRONG * len(frame) ** 0.5:
+        cosine, unknown = _cosine(frame.forces, _springs(bonds)[0]), np.full(6, np.nan)
+        if not np.isnan(cosine):
+            yield Pair(frame, np.nan, 0, np.zeros((6, 6)), cosine, unknown, unknown)
 
 
 def _nearest_pairs(alike: Sequence[Bonded]) -> Iterator[Pair]:
@@ -110,14 +135,14 @@ def _nearest_pairs(alike: Sequence[Bonded]) -> Iterator[Pair]:
         yield _pair(alike[a], alike[b], cells[[a, b]], steps[best], similar)
 
 
+def _kind(bonded: Bonded) -> tuple[bytes, ...]:
+    s = bonded[0].structure
+    return tuple(x.tobytes() for x in (s.numbers, s.pbc, *s.inputs.values()))
+
+
 def find_pairs(frames: Sequence[Bonded]) -> list[Pair]:
     """Each frame with the nearest earlier one of the same atoms in the same order."""
-    kinds: dict[tuple[bytes, ...], list[Bonded]] = {}
-    for frame, bonds in frames:
-        s = frame.structure
-        key = tuple(x.tobytes() for x in (s.numbers, s.pbc, *s.inputs.values()))
-        kinds.setdefault(key, []).append((frame, bonds))
-    return [pair for alike in kinds.values() for pair in _nearest_pairs(alike)]
+    return [pair for alike in grouped(frames, _kind) for pair in _nearest_pairs(alike)]
 
 
 def misfit(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -6,9 +6,15 @@ from itertools import chain, permutations, product
 import numpy as np
 
 from minidp.core.targets import SHEARS, TARGETS, voigt_places
-from minidp.data.checks.finding import WHERE, Finding, Settings, files, flag, listed
+from minidp.data.checks.common import (
+    Finding,
+    Settings,
+    files,
+    flag,
+    grouped,
+)
 from minidp.data.checks.pairs import Pair, misfits
-from minidp.data.frame import Frame
+from minidp.data.frame import WHERE, Frame, listed
 
 _FORCES = ["eV/Angstrom", "Hartree/Bohr", "Rydberg/Bohr", "Hartree/Angstrom", "meV/Angstrom"]
 _FORCES += ["kcal/mol/Angstrom", "kJ/mol/Angstrom", "kJ/mol/nm"]
@@ -42,24 +48,20 @@ def _cures(now: Settings, virial: bool) -> list[Settings]:
     """The first is none."""
 
     def units(choices: Sequence[Settings]) -> list[Settings]:
-        changes = [
-            c for c in choices if all(factor(k.removesuffix("_unit"), now, c) != 1 for k in c)
-        ]
-        return [{}, *changes]
+        """Those that change each label that they name."""
+        return [c for c in choices if all(factor(k.removesuffix("_unit"), now, c) != 1 for k in c)]
 
-    def signs(key: str) -> list[Settings]:
-        return [{}, {key: -now.get(key, 1)}]
-
+    forces_signs, stress_signs = ([{}, {k: -now.get(k, 1)}] for k in ("forces_sign", "stress_sign"))
     others = units(
         [{"energy_unit": unit.rpartition("/")[0], "forces_unit": unit} for unit in _FORCES]
         + [{"forces_unit": unit} for unit in _FORCES]
         + [{"energy_unit": unit} for unit in TARGETS["energy"].units]
     )
-    stress = units([] if virial else [{"stress_unit": unit} for unit in _STRESSES])
+    stress = units([{}, *({"stress_unit": unit} for unit in _STRESSES if not virial)])
     orders = [{}, *({"stress_order": " ".join(order)} for order in list(permutations(SHEARS))[1:])]
     choices = chain(
-        product(signs("forces_sign"), stress, signs("stress_sign"), orders),
-        product(others[1:], signs("forces_sign"), stress),
+        product(forces_signs, stress, stress_signs, orders),
+        product(others, forces_signs, stress),
     )
     return [{key: value for part in choice for key, value in part.items()} for choice in choices]
 
@@ -75,11 +77,7 @@ def _convinced(evidence: np.ndarray, fits: np.ndarray) -> bool:
 
 
 def _finding(
-    cures: list[Settings],
-    faulty: list[Frame],
-    sound: list[Frame],
-    unsure: list[Frame],
-    now: Settings,
+    cures: list[Settings], now: Settings, faulty: list[Frame], sound: list[Frame], rest: list[Frame]
 ) -> Finding:
     """`cures` fit about equally well, the best first."""
     where, place, groups = files(faulty), WHERE, dict.fromkeys(frame.group for frame in faulty)
@@ -88,8 +86,8 @@ def _finding(
         place = "for that source alone"
     if any(frame.structure.source in sources for frame in sound):
         where += f", config_type {listed(groups)}"
-        if rest := listed(frame.group for frame in unsure if frame.structure.source in sources):
-            where += f" (and perhaps {rest})"
+        if unsure := listed(frame.group for frame in rest if frame.structure.source in sources):
+            where += f" (and perhaps {unsure})"
         if order := cures[0].get("stress_order") if len(cures[0]) == 1 else None:
             cures, place = [{"stress_order": dict.fromkeys(groups, order)}], WHERE
         else:
@@ -106,11 +104,11 @@ def _finding(
 
 def _too_soft(pairs: Sequence[Pair]) -> Iterator[tuple[Finding, list[Frame]]]:
     """Atomic units agree with each other, so in unlike frames only the forces' size tells."""
-    by_file: dict[str, list[bool]] = {}
-    for pair in pairs:
-        by_file.setdefault(pair.frame.structure.source, []).append(pair.stiffness < _SOFT)
-    soft = {file for file, own in by_file.items() if sum(own) >= max(_FEW, len(own) / 2)}
-    if frames := [pair.frame for pair in pairs if pair.frame.structure.source in soft]:
+    frames = []
+    for own in grouped(pairs, lambda pair: pair.frame.structure.source):
+        if sum(pair.stiffness < _SOFT for pair in own) >= max(_FEW, len(own) / 2):
+            frames += [pair.frame for pair in own]
+    if frames:
         problem = "the forces change far less than such bonds' lengths demand. They are likely in "
         problem += "atomic units. Set energy_unit=Hartree with forces_unit=Hartree/Bohr, or with "
         problem += f"Hartree/Angstrom, or the same in Rydberg, {WHERE}."
@@ -134,9 +132,7 @@ def wrong_readings(
     evidence = -np.log(fits + _NOISE[:, None, None])
     evidence = np.nan_to_num(evidence - evidence[:, :1])
     evidence[np.abs(evidence) < _DECISIVE] = 0
-    costs = _SETTING * np.array(
-        [len(c) - ("energy_unit" in c and "forces_unit" in c) for c in cures]
-    )
+    costs = _SETTING * np.array([len(c) - ({"energy_unit", "forces_unit"} <= {*c}) for c in cures])
 
     blamed = np.zeros(len(pairs), bool)
     for chosen in [~blamed, *(owners == part for part in np.unique(owners))]:
@@ -154,6 +150,6 @@ def wrong_readings(
             [pairs[index].frame for index in np.flatnonzero(which)]
             for which in (faulty, sound, ~(blamed | sound))
         )
-        yield _finding([cures[index] for index in close], wrong, right, unsure, now), wrong
+        yield _finding([cures[index] for index in close], now, wrong, right, unsure), wrong
     named = {pairs[index].frame.structure.source for index in np.flatnonzero(blamed)}
     yield from _too_soft([pair for pair in pairs if pair.frame.structure.source not in named])

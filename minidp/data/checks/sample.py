@@ -5,6 +5,9 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
+from minidp.data.checks.common import (
+    grouped,
+)
 from minidp.data.frame import Frame
 
 RUN = 4  # consecutive frames stay together, since they are often similar
@@ -25,7 +28,8 @@ class Sample:
         self.lone_atoms: dict[int, float] = {}  # their energies, by atomic number
 
     def add(self, frame: Frame) -> None:
-        index, s, self._count = self._count, frame.structure, self._count + 1
+        index, s = self._count, frame.structure
+        self._count += 1
         if not frame.weight or not 0 < len(s) <= CHOSEN_ATOMS:
             return
         if (energy := frame.energy) is not None:
@@ -35,17 +39,16 @@ class Sample:
             for sign in (1, -1) if len(s) > 1 else ():
                 if (value := sign * energy / len(s)) > self._extremes.get(sign, [-np.inf])[0]:
                     self._extremes[sign] = value, index, frame
-        if len(self._firsts) < KEPT_FILES:
-            self._firsts.setdefault(s.source, {})
-        if (first := self._firsts.get(s.source)) is not None and len(first) < RUN:
-            first[index] = frame
+        if s.source in self._firsts or len(self._firsts) < KEPT_FILES:
+            first = self._firsts.setdefault(s.source, {})
+            if len(first) < RUN:
+                first[index] = frame
         if index // RUN % self._stride == 0:
-            self._spaced[index], self._atoms = frame, self._atoms + len(s)
+            self._spaced[index] = frame
+            self._atoms += len(s)
             if len(self._spaced) > KEPT_FRAMES or self._atoms > KEPT_ATOMS:
-                self._stride *= 2
-                self._spaced = {
-                    i: f for i, f in self._spaced.items() if not i // RUN % self._stride
-                }
+                step = self._stride = 2 * self._stride
+                self._spaced = {i: f for i, f in self._spaced.items() if i // RUN % step == 0}
                 self._atoms = sum(map(len, self._spaced.values()))
 
     def kept(self) -> list[Frame]:
@@ -61,12 +64,9 @@ class Sample:
         for named in (1, 0):  # a small group joins the rest of its file, then other small files
             sizes = Counter(parts)
             parts = [p if sizes[p] >= RUN else (p[0] if named else "", "") for p in parts]
-        members: dict[Part, list[int]] = {}
-        for index, part in enumerate(parts):
-            members.setdefault(part, []).append(index)
         runs = [
             [own[start : start + RUN] for start in rng.permutation(range(0, len(own), RUN))]
-            for own in members.values()
+            for own in grouped(range(len(frames)), parts.__getitem__)
         ]
         turns = chain.from_iterable(zip_longest(*runs, fillvalue=()))
         order = np.fromiter(chain.from_iterable(turns), int)[:CHOSEN_FRAMES]

@@ -1,19 +1,30 @@
-"""Lengths, forces and stresses of a size that a frame's elements rule out."""
+"""Lengths, forces, stresses and energies of a size that a frame's elements rule out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from ase.data import atomic_numbers, chemical_symbols
 
 from minidp.core.units import LENGTHS
-from minidp.data.checks.bonds import Bonded, Bonds, find_bonds
-from minidp.data.checks.finding import WHERE, Finding, Settings, files
-from minidp.data.frame import Frame
+from minidp.data.checks.common import (
+    Bonded,
+    Bonds,
+    Finding,
+    Settings,
+    files,
+    find_bonds,
+    grouped,
+)
+from minidp.data.composition import energy_gaps
+from minidp.data.frame import WHERE, Frame, listed
 
 _SHORT, _TOUCHING, _LONG = 0.62, 1.1, 1.4  # a bond over the sum of its radii
 _MOST, _MANY = 0.8, 0.25  # shares of a file's frames
 # What usual bonds can bear: the RMS force in eV/Å, and stress × volume in eV/atom.
 _STRONGEST = {"forces": 12.0, "stress": 10.0}
+_NEAR, _FAR = 0.5, 15.0  # eV/atom; the last is more than any binding energy
+_REMOVE = "Remove such a frame, or give it config_weight=0."
 _TOO_LARGE = {
     "forces": "the forces reach {:.4g} eV/Å, more than such bonds can bear. They are likely in "
     "another unit. Set forces_unit=kcal/mol/Angstrom or the like, with energy_unit,",
@@ -55,18 +66,20 @@ def length_unit(frames: Sequence[tuple[Frame, Bonds | None]], now: Settings) -> 
     return None
 
 
+def _unbearable(frame: Frame, bonds: Bonds, label: str) -> bool:
+    size = np.linalg.norm(frame.labels[label]) / len(frame) ** 0.5
+    if label == "stress":
+        size = np.abs(frame.labels[label]).max() * frame.structure.volume / len(frame)
+    return size > _STRONGEST[label] * min(bonds.nearest.min(), 1) ** -6  # short bonds bear far more
+
+
 def too_large(frames: Sequence[Bonded], label: str) -> Iterator[Finding]:
-    by_file: dict[str, list[tuple[Frame, bool]]] = {}
-    for frame, bonds in frames:
-        if (values := frame.labels.get(label)) is None:
-            continue
-        size = np.linalg.norm(values) / len(frame) ** 0.5
-        if label == "stress":
-            size = np.abs(values).max() * frame.structure.volume / len(frame)
-        limit = _STRONGEST[label] * min(bonds.nearest.min(), 1) ** -6  # short bonds bear far more
-        by_file.setdefault(frame.structure.source, []).append((frame, size > limit))
-    faulty = [own for own in by_file.values() if np.mean([over for _, over in own]) >= _MANY]
-    if found := [frame for own in faulty for frame, over in own if over]:
+    labelled = [(frame, bonds) for frame, bonds in frames if label in frame.labels]
+    found = []
+    for own in grouped(labelled, lambda item: item[0].structure.source):
+        over = [frame for frame, bonds in own if _unbearable(frame, bonds, label)]
+        found += over if len(over) >= _MANY * len(own) else []
+    if found:
         largest = max(np.abs(frame.labels[label]).max() for frame in found)
         yield Finding(label, files(found), f"{_TOO_LARGE[label].format(largest)} {WHERE}.")
 
@@ -81,4 +94,52 @@ def short_cutoff(frames: Sequence[Bonded], cutoff: float) -> Iterator[Finding]:
             f"most atoms have no neighbour within the cutoff of {cutoff:g} Å, so a model learns "
             f"nothing of them. The bonds start at {shortest:.2f} Å. Train with model.cutoff at 4 "
             "to 6 Å, or unset.",
+        )
+
+
+def _squeezed(bonds: Bonds | None) -> bool:
+    """Then the energy may be as high as it likes."""
+    return not bonds or bonds.nearest.min() < 0.75
+
+
+def energy_outliers(frames: Sequence[Frame]) -> Iterator[Finding]:
+    frames = [frame for frame in frames if frame.energy is not None and len(frame) > 1]
+    energies = np.array([frame.energy for frame in frames], float)
+    if not len(given := np.flatnonzero(energies)):
+        return
+    gaps = energy_gaps([frame.structure.numbers for frame in frames], energies, given, _NEAR)
+    typical = np.median(gaps[given])
+    zeros = [frames[i] for i in np.flatnonzero((energies == 0) & (gaps > max(_NEAR, 4 * typical)))]
+    # A dimer beyond a classical potential's reach truly has no energy.
+    if where := listed(f.structure.name for f in zeros if len(f) > 2 or f.structure.pbc.any()):
+        problem = "the energy is exactly 0, far from the others, as after a failed calculation."
+        yield Finding("energy", where, f"{problem} {_REMOVE}")
+    far = [i for i in given[np.argsort(gaps[given])][::-1][:20] if gaps[i] > _FAR + 10 * typical]
+    if far := [i for i in far if not _squeezed(find_bonds(frames[i].structure))]:
+        problem = f"the energy is up to {gaps[far[0]]:.4g} eV/atom from the others. It is likely "
+        problem += f"from another code, or needs another energy_unit. {_REMOVE}"
+        yield Finding("energy", listed(frames[i].structure.name for i in far), problem)
+
+
+def energy_zero(
+    frames: Sequence[Bonded], given: Mapping[str, float], whose: str
+) -> Iterator[Finding]:
+    table = np.full(len(chemical_symbols), np.nan)
+    table[[atomic_numbers[symbol] for symbol in given]] = list(given.values())
+    by_element: dict[int, list[tuple[float, Frame]]] = {}
+    for frame, bonds in frames:
+        energy = frame.labels.get("energy", np.nan)
+        gap = (energy - table[frame.structure.numbers].sum()) / len(frame)
+        if gap < 0 or (gap >= 0 and not _squeezed(bonds)):
+            for number in set(frame.structure.numbers.tolist()):
+                by_element.setdefault(number, []).append((abs(gap), frame))
+    medians = {z: float(np.median([gap for gap, _ in own])) for z, own in by_element.items()}
+    if medians and medians[worst := max(medians, key=medians.__getitem__)] > _FAR:
+        yield Finding(
+            "energy",
+            files(frame for _, frame in by_element[worst]),
+            f"frames with {chemical_symbols[worst]} lie {medians[worst]:.4g} eV/atom from {whose}, "
+            "more than any binding energy. The two are likely from different codes, or in "
+            "different units. Check energy_unit; train with data.element_energies=fit, or with "
+            "energies computed as the frames' were.",
         )

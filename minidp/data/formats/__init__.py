@@ -1,1 +1,1 @@
-"""One reader or writer in each file."""
+"""The readers that `entries.READERS` lists, and the extxyz writer."""

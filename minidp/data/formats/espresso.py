@@ -6,15 +6,16 @@ fails on bands and dipoles that no label needs.
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.io.espresso import get_atomic_positions, get_cell_parameters, parse_pwo_start, units
 
-from minidp.data.formats.steps import STOPPED, Step, attempt, read_lines, sections
+from minidp.core.text import read_lines
+from minidp.data.formats.steps import STOPPED, Step, attempt, sections
 from minidp.data.frame import CONVERGED
+from minidp.data.sources import File
 
 _NUMBER = r" *(-?\d+\.\d+|NaN)"
 _ENERGY = re.compile(rf"^(!*) +total energy +={_NUMBER} Ry", re.MULTILINE)
@@ -95,6 +96,6 @@ def _job(lines: Iterator[str]) -> Iterator[Step]:
         yield STOPPED
 
 
-def espresso_steps(path: Path) -> Iterator[Step]:
-    for job in sections(read_lines(path), lambda line: "Program PWSCF" in line):
+def read_espresso(file: File) -> Iterator[Step]:
+    for job in sections(read_lines(file.path), lambda line: "Program PWSCF" in line):
         yield from _job(job)

@@ -1,30 +1,98 @@
-"""Read extxyz files, and plain XYZ."""
+"""Read extxyz files, by libAtoms' specification, and plain XYZ."""
 
-import lzma
+import json
 import re
-import warnings
-import zlib
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 from ase.data import chemical_symbols
 
-from minidp.config import Source
 from minidp.core.elements import atomic_number, from_kinds, from_types
-from minidp.core.errors import InputError
-from minidp.core.structure import Structure, frame_inputs, frame_name
+from minidp.core.structure import Structure, frame_inputs
 from minidp.core.text import BOM, open_text
-from minidp.data.formats.extxyz_comment import floats, parse_comment
-from minidp.data.frame import Entry
+from minidp.data.frame import Entry, warn
+from minidp.data.sources import File
 
 MAX_ATOMS = 1_000_000
 MAX_LINE = 1 << 20  # characters
 PLAIN = "species:S:1:pos:R:3"
-_SPELLINGS = {"species": "species", "symbols": "species", "pos": "pos", "positions": "pos"}
+_COLUMNS = {"species": "species", "symbols": "species", "pos": "pos", "positions": "pos"}
+
+# ASE's parser lets an empty value, a lone quotation mark or bracket, or a last backslash swallow
+# the keys after it. Here a value is quoted only if its mark closes where a value can end.
+_QUOTED = r'"[^"\\]*+(?:\\.[^"\\]*+)*"'
+_NEXT_KEY = rf'(?:{_QUOTED}|[^\s="]++)\s*+='
+_ENCLOSED = (
+    _QUOTED
+    + r'|"(?:[^"]|(?<=\\)")*?"'  # as ASE writes them, with no escape for a backslash
+    + r"|'[^'=]*+'"
+    + rf'|\[(?:{_QUOTED}|[^="])*\]'
+    + rf'|\{{(?:{_QUOTED}|[^="])*\}}'
+)
+_VALUE = rf"(?:{_ENCLOSED})(?=[\s,;]|$|\w++=)|(?:\\\s(?!\s*+{_NEXT_KEY})|\S)*"
+# A key, then "=" and a value unless it stands alone.
+PAIR = re.compile(rf"({_QUOTED}(?![^\s=])|[^\s=]++)(?:\s*+(=)(?:\s++(?!{_NEXT_KEY}))?({_VALUE}))?")
+_SPELLINGS = {"lattice": "Lattice", "properties": "Properties", "pbc": "pbc"}
+_TEXT_KEYS = {"properties", "pbc", "config_type"}
+_FORTRAN = re.compile(r"(?<=[\d.])[dD](?=[-+]?\d)")
+_SEPARATORS = str.maketrans("[]{},", "     ")
+JSON = "_JSON "  # ASE's mark
+
+
+def _text(token: str) -> str:
+    if len(token) > 1 and token[0] == token[-1] and token[0] in "\"'":
+        token, escaped = token[1:-1], r"\\(.)"
+    else:
+        escaped = r'\\([\s=",\[\]{}\\])'
+    if "\\" not in token:
+        return token
+    return re.sub(escaped, lambda match: "\n" if match[1] == "n" else match[1], token)
+
+
+def key_name(token: str) -> str:
+    key = _text(token)
+    return _SPELLINGS.get(key.lower(), key)
+
+
+def _floats(words: Sequence[Any]) -> np.ndarray:
+    """From words or rows of words, which may have Fortran's exponents."""
+    try:
+        return np.array(words, np.float64)
+    except ValueError:
+        plain = [_FORTRAN.sub("e", word) for word in np.ravel(words).tolist()]
+        return np.array(plain, np.float64).reshape(np.shape(words))
+
+
+def _value(key: str, text: str) -> Any:
+    try:
+        if text.startswith(JSON):
+            return json.loads(text.removeprefix(JSON), strict=False)
+        commas = "," in text and re.search(r"\d,\d", text) and re.search(r"\d\s+[-\d]", text)
+        if key.lower() in _TEXT_KEYS or (commas and "." not in text):  # they are decimal marks
+            return text
+        words = text.translate(_SEPARATORS).split()
+        return _floats(words).squeeze()[()] if words else text
+    except (ValueError, RecursionError):
+        return text
+
+
+def parse_comment(comment: str) -> dict[str, Any]:
+    """Numbers as floats and flat arrays, and the rest as text. Words with no value are prose."""
+    pairs = PAIR.findall(comment)
+    stray = any(not equals and key.count('"') % 2 for key, equals, _ in pairs)
+    if stray and any(token.startswith('"') and "=" in token for pair in pairs for token in pair):
+        raise ValueError("a quotation mark in its comment is not closed")
+    texts: dict[str, str] = {}
+    for token, equals, value in pairs:
+        if equals:
+            key, text = key_name(token), _text(value)
+            if texts.setdefault(key, text) != text:
+                raise ValueError(f"the key '{key}' is there twice")
+    return {key: _value(key, text) for key, text in texts.items()}
 
 
 def _last_number_is_cut(rows: list[str]) -> bool:
@@ -58,9 +126,10 @@ def _layout(properties: str) -> tuple[dict[str, tuple[str, slice]], int]:
         raise ValueError(f"Properties is {properties[:60]!r}, not a list such as {PLAIN}")
     parts, layout, width = properties.split(":"), {}, 0
     for name, kind, count in zip(parts[::3], parts[1::3], parts[2::3], strict=False):
-        if (name := _SPELLINGS.get(name.lower(), name)) in layout:
+        if (name := _COLUMNS.get(name.lower(), name)) in layout:
             raise ValueError(f"Properties lists '{name}' twice")
-        layout[name] = kind.upper(), slice(width, width := width + int(count))
+        layout[name] = kind.upper(), slice(width, width + int(count))
+        width += int(count)
     if "pos" not in layout or not {"species", "Z"} & layout.keys():
         raise ValueError("Properties lacks species or pos")
     return layout, width
@@ -74,7 +143,7 @@ def _columns(properties: str, rows: list[str]) -> dict[str, np.ndarray]:
     table, columns = list(zip(*words, strict=True)), {}
     for name, (kind, place) in layout.items():
         text = kind in "SL" or name == "species"
-        values = np.array(table[place], object) if text else floats(table[place])
+        values = np.array(table[place], object) if text else _floats(table[place])
         columns[name] = values[0] if len(values) == 1 else values.T.copy()
     return columns
 
@@ -96,64 +165,45 @@ def _numbers(columns: dict[str, Any], comment: str, type_map: Sequence[str] | No
     return numbers.astype(np.int64).ravel()
 
 
-def _entry(comment: str, rows: list[str], path: Path, index: int, source: Source) -> Entry:
+def _entry(comment: str, rows: list[str], file: File, index: int) -> Entry:
     keys = parse_comment(comment)
     if "Properties" not in keys and any(len(row.split()) > 4 for row in rows):
         rows = [" ".join(row.split()[:4]) for row in rows]
-        warnings.warn(
-            f"{path}: columns after the fourth are not read. Name them in each comment, as in "
-            f"Properties={PLAIN}:forces:R:3.",
-            stacklevel=2,
-        )
+        cure = f"Name them in each comment, as in Properties={PLAIN}:forces:R:3."
+        warn(file.path, f"columns after the fourth are not read. {cure}")
     columns = _columns(str(keys.pop("Properties", PLAIN)), rows)
-    numbers, positions = _numbers(columns, comment, source.type_map), columns.pop("pos")
+    numbers = _numbers(columns, comment, file.source.type_map)
+    positions = np.asarray(columns.pop("pos"), float)
     if positions.shape != (len(rows), 3):
         raise ValueError("pos is not three columns")
     pbc = _periodicity(keys.pop("pbc", "Lattice" in keys))
     cell = _cell(keys.pop("Lattice")) if "Lattice" in keys else np.zeros((3, 3))
     inputs = frame_inputs(keys, None if pbc.any() else columns.get("initial_charges"))
-    structure = Structure(
-        numbers, np.asarray(positions, float), cell, pbc, str(path), index, inputs
-    )
+    structure = Structure(numbers, positions, cell, pbc, str(file.path), index, inputs)
     # Under one name, a vector for each atom is the forces; anything else yields to the frame's key.
     found = keys | {k: v for k, v in columns.items() if k not in keys or v.shape[1:] == (3,)}
-    return Entry(structure, found, lines=[comment, *rows])
+    return Entry(structure, found, lines=[comment, *rows], arrays=tuple(columns))
 
 
-def _lines(file: TextIO, path: Path) -> Iterator[str]:
-    while line := file.readline(MAX_LINE + 1):
-        if len(line) > MAX_LINE:
-            raise InputError(f"{path}: a line is over {MAX_LINE:,} characters. Is this extxyz?")
-        yield line.lstrip(BOM)  # joined files have a BOM at each seam
+def _lines(path: Path) -> Iterator[str]:
+    with open_text(path) as text:
+        while line := text.readline(MAX_LINE + 1):
+            if len(line) > MAX_LINE:
+                raise ValueError(f"a line is over {MAX_LINE:,} characters")
+            yield line.lstrip(BOM)  # joined files have a BOM at each seam
 
 
-def _frames(file: TextIO, path: Path, source: Source) -> Iterator[Entry]:
-    lines = _lines(file, path)
-    filled = (line for line in lines if line.strip())
+def read_extxyz(file: File) -> Iterator[Entry]:
+    lines = _lines(file.path)
+    filled = filter(str.strip, lines)
     for index, first in enumerate(filled):
-        name = frame_name(str(path), index)
         if not re.fullmatch(r"\+?0{0,9}[1-9][0-9]{0,8}", first.strip()) or int(first) > MAX_ATOMS:
-            raise InputError(
-                f"{name}: expected a number of atoms from 1 to {MAX_ATOMS:,}, but found "
-                f"{first.strip()[:40]!r}. Check that this is extxyz, and the previous count."
+            raise ValueError(
+                f"expected a number of atoms from 1 to {MAX_ATOMS:,}, but found "
+                f"{first.strip()[:40]!r}. Check the previous frame's count"
             )
         comment, rows = next(lines, ""), list(islice(filled, int(first)))
         if len(rows) < int(first) or _last_number_is_cut(rows):
-            raise InputError(
-                f"{name}: the file is cut off inside this frame of {int(first)} atoms. Complete "
-                "or remove the frame. If it is whole, end its last line."
-            )
-        try:
-            entry = _entry(comment.strip(), rows, path, index, source)
-        except (ValueError, TypeError, OverflowError) as error:
-            raise InputError(f"{name}: {str(error)[:200]}. Correct or remove the frame.") from error
-        yield entry
-
-
-def read_extxyz(path: Path, source: Source) -> Iterator[Entry]:
-    """Frames count from 0, as in ASE."""
-    try:
-        with open_text(path) as file:
-            yield from _frames(file, path, source)
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise InputError(f"{path}: cannot be read ({error}). Check that it is whole.") from error
+            cure = "If it is whole, end its last line"
+            raise ValueError(f"the file is cut off inside this frame of {int(first)} atoms. {cure}")
+        yield _entry(comment.strip(), rows, file, index)

@@ -18,8 +18,7 @@ from ase.stress import voigt_6_to_full_3x3_stress
 
 from minidp.core.errors import InputError
 from minidp.core.files import PathLike, atomic_file, require_new
-from minidp.data.formats.extxyz import PLAIN
-from minidp.data.formats.extxyz_comment import JSON, PAIR, key_name, parse_comment
+from minidp.data.formats.extxyz import JSON, PAIR, PLAIN, key_name, parse_comment
 from minidp.data.frame import Entry
 
 _TYPES = {"f": "R", "i": "I", "u": "I", "b": "L", "U": "S"}
@@ -40,11 +39,6 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def _exact(array: np.ndarray) -> np.ndarray:
-    """Single precision prints too few digits to be read back as the same double."""
-    return array.astype(np.float64) if array.dtype.kind == "f" else array
-
-
 def _token(key: str, value: Any) -> str:
     """A value, so that both ASE and minidp read it back the same. JSON is the last resort."""
     if isinstance(value, Spacegroup):
@@ -57,7 +51,7 @@ def _token(key: str, value: Any) -> str:
                 return _quoted(value)
     tensor = key in ("stress", "virial")  # for which ASE accepts only nine numbers
     if tensor or isinstance(value, int | float | np.generic | np.ndarray):
-        array = _exact(np.asarray(value))
+        array = np.array(np.asarray(value).tolist())  # as doubles: a single prints too few digits
         if array.dtype.kind in "fiub" and array.size and (array.ndim < 2 or tensor):
             voigt = tensor and array.shape == (6,)
             return _quoted(_words(voigt_6_to_full_3x3_stress(array) if voigt else array.T))
@@ -66,10 +60,10 @@ def _token(key: str, value: Any) -> str:
 
 def _column(entry: Entry, key: str) -> np.ndarray | None:
     """A value as a row for each atom, if it is that and columns can hold it."""
-    arrays = entry.atoms.arrays if entry.atoms else {}
-    if key not in (*arrays, *per_atom_properties, "force") or not re.fullmatch(r"[\w.-]+", key):
+    per_atom = key in (*entry.arrays, *per_atom_properties, "force")
+    if not per_atom or not re.fullmatch(r"[\w.-]+", key):
         return None
-    array = _exact(np.asarray(_plain(entry.found[key])))
+    array = np.asarray(_plain(entry.found[key]))
     if array.shape[:1] != (len(entry.structure),) or array.dtype.kind not in _TYPES:
         return None
     words = array.ravel().tolist() if array.dtype.kind == "U" else []
@@ -86,8 +80,7 @@ def _move_mask(atoms: Atoms) -> np.ndarray:
 
 
 def _lines(entry: Entry) -> list[str]:
-    if entry.lines:  # its own text
-        return entry.lines
+    """The comment and the rows, for a frame that has no text of its own."""
     s = entry.structure
     columns = {"species": np.array(chemical_symbols)[s.numbers, None], "pos": s.positions}
     if entry.atoms and not (mask := _move_mask(entry.atoms)).all():
@@ -112,7 +105,7 @@ def extended(
     for key in [*keys, *columns]:
         if key in entry.found and not replace:
             raise entry.structure.error(f"it already has '{key}'. Choose another --prefix.")
-    comment, *rows = (line.rstrip() for line in _lines(entry))
+    comment, *rows = (line.rstrip() for line in entry.lines or _lines(entry))
     layout = PLAIN
 
     def kept(pair: re.Match[str]) -> str:
@@ -131,9 +124,8 @@ def extended(
     # Ours go first: a plain XYZ comment may hold a lone quotation mark.
     token = f'"{layout}"' if " " in layout else layout
     header = " ".join([f"Properties={token}", *added, comment])
-    rows = [
-        " ".join([row, *(_words(v[i]) for v in columns.values())]) for i, row in enumerate(rows)
-    ]
+    for values in columns.values():
+        rows = [f"{row} {_words(own)}" for row, own in zip(rows, values, strict=True)]
     return "\n".join([str(len(rows)), header.rstrip(), *rows, ""]).encode()
 
 

@@ -3,12 +3,13 @@
 import io
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from ase.io import read
 
-from minidp.data.formats.steps import STOPPED, Step, attempt, read_lines, sections
+from minidp.core.text import read_lines
+from minidp.data.formats.steps import STOPPED, Step, attempt, sections
 from minidp.data.frame import CONVERGED
+from minidp.data.sources import File
 
 _ORIENTATION = re.compile(r" +(Input|Z-Matrix|Standard) orientation:")
 _ENERGY = re.compile(r"^ *(?:SCF Done:|Energy=|Recovered energy=)", re.MULTILINE)
@@ -34,9 +35,9 @@ def _step(text: str, state: dict[str, int]) -> Step:
     return atoms
 
 
-def gaussian_steps(path: Path) -> Iterator[Step]:
+def read_gaussian(file: File) -> Iterator[Step]:
     before, text, state = "", "", dict[str, int]()
-    for section in sections(read_lines(path), _ORIENTATION.match):
+    for section in sections(read_lines(file.path), _ORIENTATION.match):
         text = "".join(section)
         kind = match[1] if (match := _ORIENTATION.match(text)) else None
         if kind == "Standard":  # of the geometry that was just printed, if one was

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from itertools import islice, takewhile
-from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
@@ -13,8 +12,10 @@ from ase.io.vasp import atoms_from_step
 from ase.io.vasp_parsers import vasp_outcar_parsers as parsers
 
 from minidp.core.elements import from_kinds
-from minidp.data.formats.steps import STOPPED, Step, attempt, read_lines, sections
+from minidp.core.text import read_lines
+from minidp.data.formats.steps import STOPPED, Step, attempt, sections
 from minidp.data.frame import CONVERGED
+from minidp.data.sources import File
 
 _DEFAULTS = {"NELM": np.inf, "EDIFF": 1e-4, "ICHARG": 0.0, "ISIF": 2.0, "PSTRESS": 0.0}
 _NUMBER = r"([-+]?\d*\.?\d+(?:[Ee][-+]?\d+)?)"
@@ -79,7 +80,7 @@ def _outcar_job(lines: Iterator[str]) -> Iterator[Step]:
         yield STOPPED
 
 
-def outcar_steps(path: Path) -> Iterator[Step]:
+def read_outcar(file: File) -> Iterator[Step]:
     counted = False  # whether this job has listed its atoms
 
     def starts_job(line: str) -> bool:
@@ -88,7 +89,7 @@ def outcar_steps(path: Path) -> Iterator[Step]:
         counted = (counted and not new) or "ions per type" in line
         return new
 
-    for job in sections(read_lines(path), starts_job):
+    for job in sections(read_lines(file.path), starts_job):
         yield from _outcar_job(job)
 
 
@@ -132,8 +133,8 @@ def _xml_job(parts: Iterator[str]) -> Iterator[Step]:
         yield STOPPED
 
 
-def vasprun_steps(path: Path) -> Iterator[Step]:
+def read_vasprun(file: File) -> Iterator[Step]:
     tags = re.compile("(?=<calculation>|<modeling>)")
-    parts = (part for line in read_lines(path) for part in tags.split(line))
+    parts = (part for line in read_lines(file.path) for part in tags.split(line))
     for job in sections(parts, lambda part: part.startswith("<modeling>")):
         yield from _xml_job(job)

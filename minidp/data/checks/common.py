@@ -1,22 +1,37 @@
-"""A frame's bonds, and what a spring on each would do."""
+"""What the checks share: a frame's bonds, and what a check reports."""
 
+import json
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 from ase.data import covalent_radii, vdw_radii
 
 from minidp.core.errors import GeometryError
 from minidp.core.structure import Structure
-from minidp.data.frame import Frame
+from minidp.data.frame import Frame, listed
 from minidp.graph.neighbors import MIN_DISTANCE, found_pairs
 
+Settings = Mapping[str, Any]  # for reading, by key; only those that are set
+T = TypeVar("T")
 # Noble gases do not bond, and dense hydrogen's atoms are further apart than a molecule's.
 _NOBLE = [2, 10, 18, 36, 54, 86]
 RADII = np.maximum(covalent_radii, 0.4)
 RADII[_NOBLE] = vdw_radii[_NOBLE]
-LONGEST = 1.5  # of the sum of two radii
-_SOFTENED = 1.1  # longer bonds may pull less the more they are stretched, unlike any spring
-_SHELL, _STEEPNESS, _FADED = 1.2, 6.0, 0.35
+LONGEST, _SHELL = 1.5, 1.2  # of the sum of two radii; of an atom's shortest bond
+
+
+@dataclass(frozen=True)
+class Finding:
+    label: str  # or "length"
+    where: str
+    problem: str  # with its likely cause and its cure
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.problem}"
 
 
 @dataclass(frozen=True)
@@ -49,21 +64,18 @@ def find_bonds(structure: Structure) -> Bonds | None:
     return Bonds(ends, vectors, lengths, kinds, shares < _SHELL * nearest[ends].max(1), nearest)
 
 
-def spring_changes(b: Bonds, a: Bonds | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """The forces and stress × volume in `b`, less those in `a`, but for one positive factor, if
-    each bond is a Morse-like spring whose rest length is the mean of its kind."""
-    ends, vectors, lengths, kinds, shell = (
-        np.concatenate([getattr(bonds, name) for bonds in (b, a) if bonds])
-        for name in ("ends", "vectors", "lengths", "kinds", "first_shell")
-    )
-    if np.median(b.nearest) > _SOFTENED:
-        return np.zeros((len(b.nearest), 3)), np.zeros((3, 3))
-    kinds = np.unique(kinds, return_inverse=True)[1]
-    totals = np.bincount(kinds, lengths * shell) + 1e-9  # a kind with no short bond has no spring
-    stretch = lengths * (np.bincount(kinds, shell) + 1e-6)[kinds] / totals[kinds] - 1
-    tension = -np.expm1(-_STEEPNESS * stretch) * np.clip(1 - stretch / _FADED, 0, 1)
-    tension[len(b.lengths) :] *= -1
-    pulls, forces = vectors * (tension / lengths)[:, None], np.zeros((len(b.nearest), 3))
-    np.add.at(forces, ends[:, 0], pulls)
-    np.add.at(forces, ends[:, 1], -pulls)
-    return forces, vectors.T @ pulls
+def flag(key: str, value: Any) -> str:
+    """A setting, as a shell takes it."""
+    return shlex.quote(f"{key}={json.dumps(value) if isinstance(value, dict) else value}")
+
+
+def files(frames: Iterable[Frame]) -> str:
+    return listed(frame.structure.source for frame in frames)
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """In the order that the keys first appear."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
