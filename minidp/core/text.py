@@ -27,7 +27,3 @@ def open_text(path: PathLike) -> TextIO:
 def read_lines(path: PathLike) -> Iterator[str]:
     with suppress(EOFError), open_text(path) as file:  # a compressed file is cut off like any
         yield from (line.lstrip(BOM) for line in file)
-
-
-def read_text(path: PathLike) -> str:
-    return "".join(read_lines(path))

@@ -14,7 +14,7 @@ from minidp.core.errors import InputError
 from minidp.core.structure import frame_name
 from minidp.core.targets import TARGETS
 from minidp.core.units import STRESSES
-from minidp.data.formats import ase, deepmd, espresso, extxyz, force_fields, gaussian, vasp
+from minidp.data.formats import ase, deepmd, dft, extxyz, force_fields
 from minidp.data.formats.steps import Step, explain
 from minidp.data.frame import WHERE, Entry, listed, warn
 from minidp.data.labels import candidates, quantity_of
@@ -30,10 +30,10 @@ READERS: dict[str, Callable[[File], Iterator[Entry | Step]]] = {
     "hdf5": deepmd.read_hdf5,
     "lmdb": deepmd.read_lmdb,
     "dpdata": deepmd.read_with_dpdata,
-    "vasp-out": vasp.read_outcar,
-    "vasp-xml": vasp.read_vasprun,
-    "espresso-out": espresso.read_espresso,
-    "gaussian-out": gaussian.read_gaussian,
+    "vasp-out": dft.read_outcar,
+    "vasp-xml": dft.read_vasprun,
+    "espresso-out": dft.read_espresso,
+    "gaussian-out": dft.read_gaussian,
     "lammps-dump-text": force_fields.read_lammps_dump,
     "lammps-data": force_fields.read_lammps_data,
     "runnerdata": force_fields.read_runner,

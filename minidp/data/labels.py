@@ -284,8 +284,9 @@ def labelled_frame(entry: Entry, source: Source) -> Frame:
     if (weight := _weight(entry, place)) != 1:
         used.append(str(place))
     kind = next((str(entry.found[key]) for key in keys if key.lower() == "config_type"), None)
-    labels, order = {name: label.value for name, label in chosen.items()}, source.stress_order
-    order = order.get(kind or entry.data_set or "") if isinstance(order, dict) else order
+    labels = {name: label.value for name, label in chosen.items()}
+    orders = source.stress_order
+    order = orders.get(kind or entry.data_set or "") if isinstance(orders, dict) else orders
     if order and "stress" in labels and not entry.known_units:
         labels["stress"] = labels["stress"][voigt_places(order)]
     return Frame(

@@ -20,14 +20,9 @@ from minidp.core.units import LENGTHS
 from minidp.data.frame import warn
 
 _HEAD = 50_000  # characters
-_SUFFIXES = {".xyz": "extxyz", ".extxyz": "extxyz", ".traj": "traj", ".db": "db", ".h5": "hdf5"}
-_SUFFIXES |= {
-    ".npz": "npz",
-    ".hdf5": "hdf5",
-    ".lmdb": "lmdb",
-    ".mdb": "lmdb",
-    ".aselmdb": "aselmdb",
-}
+_SUFFIXES = {".xyz": "extxyz", ".h5": "hdf5", ".mdb": "lmdb"}
+_SUFFIXES |= {f".{form}": form for form in ("extxyz", "traj", "db", "npz", "hdf5", "lmdb")}
+_SUFFIXES |= {".aselmdb": "aselmdb"}
 # Each starts a line, so that a script that mentions it does not count.
 _CONTENTS = {
     "extxyz": r"(?<=\A\n)\s*\d+\s*\n.*\b(?i:lattice|properties)\s*=",

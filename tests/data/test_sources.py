@@ -186,7 +186,7 @@ def mapped(monkeypatch):
 def test_cached_frames_are_the_same_frames(tmp_path, monkeypatch):
     frames = [*FRAMES, labelled(methanol(), ["energy"]), labelled(alloy(3), ["forces"])]
     frames[3].info = {"charge": -1, "fparam": [0.5, 2], "config_type": "gas", "config_weight": 3}
-    write(tmp_path / "a.xyz", frames)
+    write(tmp_path / os.fsdecode(b"caf\xe9.xyz"), frames)  # a name need not be Unicode
     plain = read_data(tmp_path)
     monkeypatch.setattr("minidp.data.frames.FRAMES_IN_MEMORY", 2)
     cached = read_data(tmp_path)

@@ -43,7 +43,7 @@ def _check_alike(
 ) -> Iterator[Finding]:
     """For frames that were read in one way. Those of a right length unit are added to `trusted`."""
     parts: dict[Part, list[Bonded]] = defaultdict(list)
-    for own in grouped(chosen, lambda item: item[0][0]):
+    for own in grouped(chosen, lambda item: item[0][0]):  # by the file of their part
         bonded = [(frame, find_bonds(frame.structure)) for _, frame in own]
         if wrong := sizes.length_unit(bonded, now):
             yield wrong

@@ -8,11 +8,7 @@ from ase.build.rotate import rotation_matrix_from_points
 from ase.geometry import complete_cell
 from ase.stress import full_3x3_to_voigt_6_stress as voigt
 
-from minidp.data.checks.common import (
-    Bonded,
-    Bonds,
-    grouped,
-)
+from minidp.data.checks.common import Bonded, Bonds, grouped
 from minidp.data.frame import Frame
 
 _CANDIDATES = 60  # earlier frames, among which each finds its partner

@@ -6,13 +6,7 @@ from itertools import chain, permutations, product
 import numpy as np
 
 from minidp.core.targets import SHEARS, TARGETS, voigt_places
-from minidp.data.checks.common import (
-    Finding,
-    Settings,
-    files,
-    flag,
-    grouped,
-)
+from minidp.data.checks.common import Finding, Settings, files, flag, grouped
 from minidp.data.checks.pairs import Pair, misfits
 from minidp.data.frame import WHERE, Frame, listed
 

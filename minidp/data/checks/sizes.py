@@ -7,15 +7,7 @@ import numpy as np
 from ase.data import atomic_numbers, chemical_symbols
 
 from minidp.core.units import LENGTHS
-from minidp.data.checks.common import (
-    Bonded,
-    Bonds,
-    Finding,
-    Settings,
-    files,
-    find_bonds,
-    grouped,
-)
+from minidp.data.checks.common import Bonded, Bonds, Finding, Settings, files, find_bonds, grouped
 from minidp.data.composition import energy_gaps
 from minidp.data.frame import WHERE, Frame, listed
 

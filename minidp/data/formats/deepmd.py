@@ -15,7 +15,7 @@ import numpy as np
 from minidp.core.elements import atomic_number, from_kinds
 from minidp.core.errors import InputError
 from minidp.core.structure import Structure, frame_inputs
-from minidp.core.text import read_lines, read_text
+from minidp.core.text import read_lines
 from minidp.data.formats.extxyz import MAX_ATOMS
 from minidp.data.formats.steps import explain, reports_no_convergence
 from minidp.data.frame import CONVERGED, Entry, warn
@@ -85,10 +85,10 @@ def _read(
         ) from error
 
 
-def _entry(
+def _structure(
     found: dict[str, Any], types: Any, elements: np.ndarray, periodic: bool, name: str, index: int
-) -> Entry:
-    """From one frame's flat arrays."""
+) -> Structure:
+    """Taken out of one frame's flat arrays, which leaves its labels in `found`."""
     types = np.array(types, np.int64)
     real = types >= 0  # mixed-type systems pad with −1
     positions = found.pop("coord").reshape(-1, 3)[real]
@@ -96,7 +96,7 @@ def _entry(
     if "force" in found:
         found["force"] = found["force"].reshape(-1, 3)[real]
     numbers, pbc = elements[types[real]], np.full(3, periodic)
-    return Entry(Structure(numbers, positions, cell, pbc, name, index, frame_inputs(found)), found)
+    return Structure(numbers, positions, cell, pbc, name, index, frame_inputs(found))
 
 
 def _read_set(
@@ -112,7 +112,8 @@ def _read_set(
     sizes: dict[str, int | None] = {"coord": 3 * atoms, "force": 3 * atoms, "virial": 9}
     sizes |= {"energy": 1, "real_atom_types": atoms, "numb_copy": 1, "fparam": None}
     sizes |= {"charge_spin": 2, "dipole": None} | ({"box": 9} if periodic else {})
-    count, step = _read(arrays, "coord", 3 * atoms, None, slice(0))[1], 1 + _CHUNK_ATOMS // atoms
+    _, count = _read(arrays, "coord", 3 * atoms, None, slice(0))
+    step = 1 + _CHUNK_ATOMS // atoms
     for start in range(0, count, step):
         rows = slice(start, start + step)
         chunk = {k: _read(arrays, k, n, count, rows)[0] for k, n in sizes.items() if k in arrays}
@@ -124,11 +125,12 @@ def _read_set(
             )
         for i, row in enumerate(kinds):
             found = {key: values[i] for key, values in chunk.items()}
-            yield replace(_entry(found, row, elements, periodic, name, start + i), data_set=system)
+            structure = _structure(found, row, elements, periodic, name, start + i)
+            yield Entry(structure, found, data_set=system)
 
 
 def _words(path: Path) -> list[str]:
-    return read_text(path).split() if path.exists() else []
+    return "".join(read_lines(path)).split() if path.exists() else []
 
 
 def _table(path: Path) -> np.ndarray:
@@ -217,14 +219,15 @@ def read_lmdb(file: File) -> Iterator[Entry]:
                 keys = [k for k in _IN_LMDB if k in frame and np.all(frame.get(f"find_{k}", True))]
                 keys += frame.keys() & {"coord", "box"}
                 found = {key: np.array(frame[key], np.float64).ravel() for key in keys}
+                types = frame["atype"]
                 periodic = bool(np.any(found.get("box"))) and not np.any(frame.get("nopbc"))
-                yield _entry(found, frame["atype"], elements, periodic, name, index)
+                yield Entry(_structure(found, types, elements, periodic, name, index), found)
 
 
 def _correct_stress(data: dict[str, Any], path: Path, form: str) -> None:
     if form.startswith("siesta") and "virials" in data:
         # dpdata may give +stress × volume. The file's own tensor has ASE's sign, and tells.
-        text = read_text(path).partition("Stress tensor (static) (eV/Ang**3):")[2]
+        text = "".join(read_lines(path)).partition("Stress tensor (static) (eV/Ang**3):")[2]
         printed = np.array(re.findall(r"-?\d+\.\d+", text[:300])[:9], float)
         if printed @ data["virials"][0].ravel() > 0:
             data["virials"] = -data["virials"]

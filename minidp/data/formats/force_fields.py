@@ -13,10 +13,11 @@ from ase.io.lammpsrun import read_lammps_dump_text
 from ase.io.runner.runneratoms import Units
 
 from minidp.core.elements import from_kinds, from_types
+from minidp.core.structure import Structure
 from minidp.core.text import read_lines
 from minidp.data.formats.ase import converted, read_with_ase
 from minidp.data.formats.steps import STOPPED, Step, sections
-from minidp.data.frame import CONVERGED
+from minidp.data.frame import CONVERGED, Entry
 from minidp.data.sources import File
 
 _LAMMPS_UNITS = {
@@ -114,7 +115,7 @@ def read_runner(file: File) -> Iterator[Atoms]:
         yield atoms
 
 
-def _configuration(lines: list[str], type_map: Sequence[str] | None) -> Atoms:
+def _configuration(lines: list[str], file: File, index: int) -> Entry:
     blocks = {}  # a heading's other words, then the rows under it
     for section in sections(lines, re.compile(r"\s*(?!nan|inf)[A-Za-z]").match):
         (name, *heading), *rows = (line.split() for line in section)
@@ -146,18 +147,19 @@ def _configuration(lines: list[str], type_map: Sequence[str] | None) -> Atoms:
         order, (values,) = blocks["plusstress"]
         found["virial"] = np.array([values[order.index(part)] for part in _VOIGT], float)
     positions = vectors("cartes_") if "cartes_x" in table else vectors("direct_") @ cell
+    elements = from_types(table["type"], file.source.type_map, 0)
     pbc = np.arange(3) < len(periodic)
-    return Atoms(from_types(table["type"], type_map, 0), positions, cell=cell, pbc=pbc, info=found)
+    return Entry(Structure(elements, positions, cell, pbc, str(file.path), index), found)
 
 
-def read_mlip(file: File) -> Iterator[Atoms]:
+def read_mlip(file: File) -> Iterator[Entry]:
     """The .cfg files of moment tensor potentials. Neither ASE nor dpdata reads them."""
     lines = filter(str.strip, read_lines(file.path))
-    for frame in sections(lines, lambda line: "BEGIN_CFG" in line):
-        yield _configuration(list(frame), file.source.type_map)
+    for index, frame in enumerate(sections(lines, lambda line: "BEGIN_CFG" in line)):
+        yield _configuration(list(frame), file, index)
 
 
-def read_npz(file: File) -> Iterator[Atoms]:
+def read_npz(file: File) -> Iterator[Entry]:
     """The NumPy archives of revised MD17, and of sGDML and the first MD17."""
     with np.load(file.path) as archive:
         present, wanted = list(archive), {*_REVISED, *_SGDML, "e_unit", "r_unit"}
@@ -177,5 +179,6 @@ def read_npz(file: File) -> Iterator[Atoms]:
     units = {"energy_unit": energy, "length_unit": length}
     units["forces_unit"] = source.forces_unit or f"{energy}/{length}"
     labels = {k: v for k, v in [("energy", energies), ("forces", forces)] if v is not None}
-    for where, *values in zip(positions, *labels.values(), strict=True):
-        yield Atoms(numbers, where, info=dict(zip(labels, values, strict=True)) | units)
+    for index, (where, *values) in enumerate(zip(positions, *labels.values(), strict=True)):
+        structure = Structure.from_atoms(Atoms(numbers, where), str(file.path), index)
+        yield Entry(structure, dict(zip(labels, values, strict=True)) | units)
