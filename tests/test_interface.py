@@ -8,10 +8,11 @@ import json
 import typing
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import minidp
-from minidp.cli.arguments import parsers
+from minidp.cli.commands import COMMANDS
 from minidp.config import Source, load_config
 from minidp.config.model import FAMILIES, family_of
 from tests.helpers import crystal, random_potential
@@ -43,7 +44,7 @@ def config_keys(name, section):
 def surface():
     names = [*minidp.__all__, *(f"ops.{name}" for name in minidp.ops.__all__), *MEMBERS]
     lines = [*names, *(line for name in names for line in arguments(name))]
-    for command, parser in parsers()[1].items():
+    for command, parser in COMMANDS.choices.items():
         for action in parser._actions:
             for flag in action.option_strings or [action.metavar]:
                 lines.append(f"minidp {command} {flag} ({action.nargs}) = {action.default}")
@@ -67,10 +68,20 @@ def test_the_attributes_in_the_docs_and_examples():
     shapes = {"forces": (4, 3), "stress": (6,), "energies": (4,), "stresses": (4, 6)}
     for name, shape in (shapes | {"descriptors": (4, 11)}).items():
         assert getattr(result, name).shape == shape
-    calculator = minidp.Calculator([potential, potential])
-    for name in ("force_deviation", "force_deviations", "energy_deviation"):
-        assert calculator.get_property(name, crystal()) == pytest.approx(0)
     assert issubclass(minidp.InputError, ValueError)
+
+
+def test_a_committees_deviations():
+    """Two members are each half of their difference from their mean."""
+    members = [random_potential(seed=seed) for seed in (0, 1)]
+    first, second = (member.predict(crystal()) for member in members)
+    forces = np.linalg.norm(first.forces - second.forces, axis=1) / 2
+    energy = abs(first.energy - second.energy) / 2 / len(crystal())
+    assert forces.min() > 1e-3 and energy > 1e-3
+    calculator = minidp.Calculator(members)
+    assert calculator.get_property("force_deviations", crystal()) == pytest.approx(forces)
+    assert calculator.get_property("force_deviation", crystal()) == pytest.approx(forces.max())
+    assert calculator.get_property("energy_deviation", crystal()) == pytest.approx(energy)
 
 
 if __name__ == "__main__":

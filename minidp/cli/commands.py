@@ -1,6 +1,10 @@
-"""The subcommands. They import late, so that `--help` and config errors do not wait for torch."""
+"""The commands. An argument has the name of the Python function's own, and goes straight to it.
+Imports are late, so that `--help` and a config's errors do not wait for torch."""
 
-from argparse import Namespace
+from argparse import ArgumentParser
+from collections.abc import Callable
+from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -8,111 +12,168 @@ import minidp
 from minidp.cli import printing
 from minidp.core.files import require_new
 
+PARSER = ArgumentParser(prog="minidp", description=minidp.__doc__)
+PARSER.add_argument("--version", action="version", version=f"minidp {minidp.__version__}")
+COMMANDS = PARSER.add_subparsers(required=True, metavar="COMMAND")
 
-def _reading(options: Namespace) -> dict[str, Any]:
-    from minidp.config import Reading, validate
-    from minidp.config.loading import apply_overrides
+argument = partial(methodcaller, "add_argument")  # a call to make on a command's parser
+switch = partial(argument, action="store_true")
+keys = partial(argument, action="append", default=[], metavar="key=value")
+files = partial(argument, nargs="+", help="files, folders or globs")
+config = partial(argument, "config", metavar="CONFIG")
+output = partial(argument, "-o", "--output", required=True)
+report = partial(argument, "--report", metavar="PAGE")
 
-    return validate(Reading, apply_overrides({}, options.read), "--read").model_dump()
+MODEL = argument("model", metavar="MODEL")
+HEAD = argument("--head", metavar="NAME", help="of a model with several")
+READ = keys("--read", help="how to read it, as in the config's `data`, such as energy_key=E")
+DATA = files("data", metavar="DATA"), READ
+OVERRIDES = argument("overrides", nargs="*", metavar="key.path=value", help="changes to it")
+RESUME = switch("--resume", help="continue the run in `output`")
+OVERWRITE = switch("--overwrite", help="replace the output if it exists")
+EXTXYZ = output(metavar="OUT.extxyz"), OVERWRITE
+JSON = switch("--json", help="print JSON, with errors in ASE's units")
+DTYPE = argument("--dtype", help="float32 or float64 (default: the model's)")
+DEVICE = argument("--device", default="auto", help="cpu, cuda or auto")
+LOADING = HEAD, DTYPE, DEVICE, keys("--ops", help="as in `ops`")
+PLOTS = report(help="the page of plots (default: check.html, which replaces an earlier check's)")
+REPORT = report(nargs="?", const="report.html", help="write an HTML page (default: report.html)")
+CUTOFF = argument("--cutoff", type=float, default=5.0, help="for neighbours (default: 5 Å)")
+CHECKPOINT = argument("checkpoint", metavar="DEEPMD_CHECKPOINT", help="a .pt, or a frozen .pth")
+_WHICH = "with LAMMPS's pair.h and its MPI's mpi.h (default: those of the lammps wheel here)"
+HEADERS = argument("--headers", nargs="+", default=[], metavar="DIR", help=_WHICH)
 
 
-def _load(path: str, options: Namespace) -> "minidp.Potential":
-    from minidp.config.loading import apply_overrides
+def command(*arguments: methodcaller) -> Callable[[Callable[..., None]], None]:
+    def register(run: Callable[..., None]) -> None:
+        name, words = run.__name__.removesuffix("_"), run.__doc__
+        parser = COMMANDS.add_parser(name, help=words, description=words, allow_abbrev=False)
+        parser.set_defaults(run=run)
+        for add_to in arguments:
+            add_to(parser)
 
-    ops = apply_overrides({}, options.ops)
-    return minidp.load(path, dtype=options.dtype, ops=ops, device=options.device, head=options.head)
+    return register
 
 
-def train(options: Namespace) -> None:
+def execute(run: Callable[..., None], **options: Any) -> None:
+    """Run a command, with `--read` as keywords, and its models loaded as LOADING's flags say."""
+    from minidp.config import Reading
+    from minidp.config.loading import apply_overrides, validate
+
+    reading = {}
+    if "read" in options:
+        reading = validate(Reading, apply_overrides({}, options.pop("read")), "--read").model_dump()
+    if "ops" in options:
+        flags = {key: options.pop(key) for key in ("head", "dtype", "device")}
+        load = partial(minidp.load, ops=apply_overrides({}, options.pop("ops")), **flags)
+        if "models" in options:
+            options["models"] = [load(path) for path in options["models"]]
+        else:
+            options["model"] = load(options["model"])
+    run(**options, **reading)
+
+
+@command(config(help="a YAML file, or a DeePMD-kit input"), OVERRIDES, RESUME, OVERWRITE)
+def train(**options: Any) -> None:
     """Train a potential."""
-    flags = {"resume": options.resume, "overwrite": options.overwrite}
-    minidp.train(options.config, options.overrides, **flags)
+    minidp.train(**options)
 
 
-def learn(options: Namespace) -> None:
+@command(config(help="a YAML file with structures and a teacher"), OVERRIDES, RESUME)
+def learn(**options: Any) -> None:
     """Gather labels from a teacher, and train a potential on them."""
     from minidp.workflows.learn import learn_from_config
 
-    learn_from_config(options.config, options.overrides, options.resume)
+    learn_from_config(**options)
 
 
-def check(options: Namespace) -> None:
+@command(MODEL, JSON, PLOTS, OVERWRITE, *LOADING)
+def check(model: Any, json: bool, report: str | None, overwrite: bool) -> None:
     """Try a model beyond its data: holes, crystals and hot MD."""
-    page = Path(options.report or "check.html")
-    ours = not options.report and page.is_file() and b'content="minidp"' in page.read_bytes()
-    potential = _load(options.model, options)
-    found = minidp.check(potential, report=page, overwrite=options.overwrite or ours)
-    print(printing.as_json(found) if options.json else printing.verdict(found, page))
+    page = Path(report or "check.html")
+    ours = not report and page.is_file() and b'content="minidp"' in page.read_bytes()
+    found = minidp.check(model, report=page, overwrite=overwrite or ours)
+    print(printing.as_json(found) if json else printing.verdict(found, page))
 
 
-def test(options: Namespace) -> None:
+@command(MODEL, *DATA, JSON, REPORT, OVERWRITE, *LOADING)
+def test(json: bool, **options: Any) -> None:
     """Print a model's errors on labelled data."""
-    settings = _reading(options) | {"report": options.report, "overwrite": options.overwrite}
-    metrics = minidp.test(_load(options.model, options), options.data, **settings)
-    print(printing.as_json(metrics) if options.json else printing.errors(metrics))
+    metrics = minidp.test(**options)
+    print(printing.as_json(metrics) if json else printing.errors(metrics))
 
 
-def predict(options: Namespace) -> None:
+@command(
+    MODEL,
+    *DATA,
+    *EXTXYZ,
+    switch("--descriptors", help="add each atom's features"),
+    switch("--novelty", help="add each atom's novelty"),
+    argument("--prefix", default="minidp_", help="of the new keys (default: minidp_)"),
+    *LOADING,
+)
+def predict(output: str, **options: Any) -> None:
     """Write frames with a model's predictions beside their labels."""
-    settings = {
-        key: vars(options)[key] for key in ("descriptors", "novelty", "prefix", "overwrite")
-    }
-    settings |= _reading(options)
-    count = minidp.predict(_load(options.model, options), options.data, options.output, **settings)
-    print(f"Wrote {count} frames to {options.output}")
+    print(f"Wrote {minidp.predict(output=output, **options)} frames to {output}")
 
 
-def inspect(options: Namespace) -> None:
+@command(files("paths", metavar="DATA_OR_MODEL"), READ, JSON, CUTOFF)
+def inspect(paths: list[str], json: bool, **options: Any) -> None:
     """Describe data, and list its suspect frames; or describe a model."""
     from minidp.workflows.inspect import is_model
 
-    settings = _reading(options) | {"cutoff": options.cutoff}
-    sources = [path for path in options.paths if is_model(path)]
-    data = [path for path in options.paths if path not in sources]
-    if data:
-        sources.append(data)
-    results = [minidp.inspect(source, **settings) for source in sources]
-    if options.json:
+    results = [minidp.inspect(path) for path in paths if is_model(path)]
+    if data := [path for path in paths if not is_model(path)]:
+        results.append(minidp.inspect(data, **options))
+    if json:
         print(printing.as_json(results if len(results) > 1 else results[0]))
     else:
         print("\n\n".join(map(printing.contents, results)))
 
 
-def select(options: Namespace) -> None:
+@command(
+    *DATA,
+    argument("--models", nargs="+", required=True, metavar="MODEL", help="one, or a committee"),
+    *EXTXYZ,
+    argument("--low", type=float, default=0.05, help="the window's start (0.05 eV/Å)"),
+    argument("--high", type=float, default=0.5, help="its end (0.5 eV/Å)"),
+    argument("--novelty", nargs=2, type=float, metavar=("LOW", "HIGH"), help="one model's (1 10)"),
+    argument("--most", type=int, metavar="N", help="keep N frames that are unlike"),
+    *LOADING,
+)
+def select(models: list[Any], output: str, **options: Any) -> None:
     """Pick the frames that are novel to a model, or on which several disagree."""
-    settings = {key: vars(options)[key] for key in ("low", "high", "novelty", "most", "overwrite")}
-    settings |= _reading(options)
-    models = [_load(path, options) for path in options.models]
-    counts = minidp.select(models, options.data, options.output, **settings)
     from minidp.workflows.select import window
 
-    name, low, high = window(len(models), options.low, options.high, options.novelty)
+    counts = minidp.select(models, output=output, **options)
+    name, low, high = window(len(models), options["low"], options["high"], options["novelty"])
     name, unit = ("Novelty", "") if name == "novelty" else ("Force deviation", " eV/Å")
     print(
         f"{name} below {low:g}{unit}: {counts['below']} frames; up to {high:g}: "
         f"{counts['within']}; above: {counts['above']}.\n"
-        f"Wrote {counts['written']} frames to {options.output}"
+        f"Wrote {counts['written']} frames to {output}"
     )
 
 
-def import_model(options: Namespace) -> None:
+@command(CHECKPOINT, HEAD, output(metavar="MODEL"), OVERWRITE)
+def import_(checkpoint: str, head: str | None, output: str, overwrite: bool) -> None:
     """Convert a DeePMD-kit DPA3 checkpoint or frozen model to a model file."""
-    require_new(options.output, options.overwrite)
-    potential = minidp.import_deepmd(options.checkpoint, head=options.head)
-    potential.save(options.output)
-    print(f"Wrote {options.output}, a model of {' '.join(potential.elements)}")
+    require_new(output, overwrite)
+    potential = minidp.import_deepmd(checkpoint, head=head)
+    potential.save(output)
+    print(f"Wrote {output}, a model of {' '.join(potential.elements)}")
 
 
-def export_model(options: Namespace) -> None:
+@command(MODEL, HEAD, output(metavar="DEEPMD_CHECKPOINT"), OVERWRITE)
+def export(**options: Any) -> None:
     """Convert a model of DeePMD-kit's architecture to a checkpoint for it."""
-    minidp.export_deepmd(
-        options.model, options.output, overwrite=options.overwrite, head=options.head
-    )
-    print(f"Wrote {options.output}")
+    minidp.export_deepmd(**options)
+    print(f"Wrote {options['output']}")
 
 
-def plugin(options: Namespace) -> None:
+@command(HEADERS, output(metavar="OUT", help="a folder"))
+def plugin(**options: Any) -> None:
     """Build the LAMMPS plugin for `pair_style minidp`."""
     from minidp.interfaces.plugin import build_plugin
 
-    print(f"Wrote {build_plugin(options.output, options.headers)}")
+    print(f"Wrote {build_plugin(**options)}")

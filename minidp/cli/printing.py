@@ -14,18 +14,13 @@ def as_json(value: Any) -> str:
 
 
 def errors(metrics: Mapping[str, float | None]) -> str:
-    from minidp.core.targets import TARGETS
+    from minidp.evaluation.metrics import shown, with_unit
 
-    frames = f"{metrics['frames']} frames"
-    lines = [f"{frames:<20}{'MAE':>10}{'RMSE':>10}"]
-    for label, target in TARGETS.items():
-        if f"{label}_mae" not in metrics:
-            continue
-        unit, size = target.shown
-        values = (metrics[f"{label}_{kind}"] for kind in ("mae", "rmse"))
-        cells = "".join(f"{'-' if v is None else format(v / size, '.4g'):>10}" for v in values)
-        lines.append(f"{f'{label} ({unit})':<20}{cells}")
-    return "\n".join(lines)
+    rows = [(f"{metrics['frames']} frames", "MAE", "RMSE")]
+    for label in (key.removesuffix("_mae") for key in metrics if key.endswith("_mae")):
+        mae, rmse = metrics[f"{label}_mae"], metrics[f"{label}_rmse"]
+        rows.append((with_unit(label), shown(mae, label), shown(rmse, label)))
+    return "\n".join("{:<20}{:>10}{:>10}".format(*row) for row in rows)
 
 
 def verdict(found: Mapping[str, Any], page: object) -> str:
@@ -41,23 +36,21 @@ def _counted(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{key} ({count})" for key, count in counts.items()) or "none"
 
 
-def _settings(settings: Mapping[str, Any]) -> str:
-    return "  ".join(f"{k}={json.dumps(v, separators=(',', ':'))}" for k, v in settings.items())
+def _settings(settings: Mapping[str, Any], *too_long: str) -> str:
+    kept = {key: value for key, value in settings.items() if key not in too_long}
+    return "  ".join(f"{k}={json.dumps(v, separators=(',', ':'))}" for k, v in kept.items())
 
 
 def _model(found: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "elements", " ".join(found["elements"])
     if untrained := [s for s in found["elements"] if s not in found["trained_elements"]]:
         yield "untrained", f"{' '.join(untrained)}: never seen with a neighbour"
-    heads = [
-        name + (" (with dipoles)" if x["dipoles"] else "") for name, x in found["heads"].items()
-    ]
+    heads = [name + " (with dipoles)" * head["dipoles"] for name, head in found["heads"].items()]
     if heads != ["default"]:
         yield "heads", ", ".join(heads)
     yield "weights", f"{found['weights']:,}"
-    yield "config", _settings({k: v for k, v in found["config"].items() if k != "elements"})
-    long = "curve", "examples"
-    yield "origin", _settings({k: v for k, v in found["origin"].items() if k not in long}) or "none"
+    yield "config", _settings(found["config"], "elements")
+    yield "origin", _settings(found["origin"], "curve", "examples") or "none"
 
 
 def _data(found: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -71,10 +64,8 @@ def _data(found: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield label, _counted(keys)
     yield "all keys", _counted(found["keys"])
     if found["shortest"]:
-        yield (
-            "shortest",
-            "{distance:.3f} Å, between atoms {atoms} in {frame}".format(**found["shortest"]),
-        )
+        shortest = "{distance:.3f} Å, between atoms {atoms} in {frame}"
+        yield "shortest", shortest.format(**found["shortest"])
     if found["neighbors"]:
         yield "neighbours", f"{span.format(**found['neighbors'])}, within {found['cutoff']:g} Å"
     yield "suspects", _counted(found["suspect_counts"])
@@ -88,16 +79,8 @@ def _data(found: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 def contents(found: Mapping[str, Any]) -> str:
     """What `minidp.inspect` found. No character from a file can steer the terminal."""
     lines = []
+    wrapper = textwrap.TextWrapper(100, break_long_words=False, break_on_hyphens=False)
     for name, text in (_model if found["kind"] == "model" else _data)(found):
-        text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-        lines.append(
-            textwrap.fill(
-                text,
-                100,
-                break_long_words=False,
-                break_on_hyphens=False,
-                initial_indent=f"{name:<13}",
-                subsequent_indent=" " * 13,
-            )
-        )
+        wrapper.initial_indent, wrapper.subsequent_indent = f"{name:<13}", " " * 13
+        lines.append(wrapper.fill("".join(c if c.isprintable() else repr(c)[1:-1] for c in text)))
     return "\n".join(lines)

@@ -9,19 +9,18 @@ from minidp.config.training import LENGTH_KEYS
 
 
 def _listed(given: Any) -> Any:
+    given = given.tolist() if hasattr(given, "tolist") else given  # NumPy's
     return given if isinstance(given, list | tuple) else [given]
 
 
 Kelvin = Annotated[float, Field(gt=0, le=1e5)]
+Temperatures = Annotated[list[Kelvin], BeforeValidator(_listed), Field(min_length=1)]
 
 
 class LearnSettings(Section):
     """Give `minutes`, `labels` or both."""
 
-    temperatures: Annotated[list[Kelvin], BeforeValidator(_listed), Field(min_length=1)] = [  # noqa: RUF012
-        300,
-        1000,
-    ]
+    temperatures: Temperatures = [300, 1000]  # noqa: RUF012
     """In K. MD explores from the lowest to the highest."""
     minutes: PositiveFloat | None = None
     """For the whole run, the teacher's time included. Default, without `labels`: 10."""

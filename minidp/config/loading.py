@@ -1,9 +1,9 @@
 """From YAML text and `key.path=value` overrides to a checked config."""
 
 import copy
-import json
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,31 +30,24 @@ class _Loader(yaml.SafeLoader):
     """YAML 1.2's scalars, so that `1e-3` is a number and `No` an element; no repeated keys."""
 
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
-    depth = 0
     aliases = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.aliases += self.check_event(yaml.AliasEvent)
-        self.depth += 1
-        if self.depth > MAX_DEPTH or self.aliases > MAX_ALIASES:
-            raise yaml.YAMLError(f"over {MAX_DEPTH} levels deep or over {MAX_ALIASES} aliases")
-        node = super().compose_node(parent, index)
-        self.depth -= 1
-        return node
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node, seen = super().compose_mapping_node(anchor), set()
-        for key, _ in node.value:
-            if not isinstance(key, yaml.ScalarNode):
-                raise yaml.YAMLError(f"the key on line {key.start_mark.line + 1} is not a word")
-            if key.value in seen and not key.value.startswith("_"):
-                line = key.start_mark.line + 1
-                raise yaml.YAMLError(f"the key '{key.value}' is repeated on line {line}; keep one")
-            seen.add(key.value)
-        return node
+        if self.aliases > MAX_ALIASES:
+            raise yaml.YAMLError(f"over {MAX_ALIASES} aliases")
+        return super().compose_node(parent, index)
 
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
-        """Apply `<<:`, keeping each key's last value, or merges of merges would multiply."""
+        seen = set()
+        for key, _ in node.value:
+            line = key.start_mark.line + 1
+            if not isinstance(key, yaml.ScalarNode):
+                raise yaml.YAMLError(f"the key on line {line} is not a word")
+            if key.value in seen and not key.value.startswith("_"):  # those are comments
+                raise yaml.YAMLError(f"the key '{key.value}' is repeated on line {line}; keep one")
+            seen.add(key.value)
+        # Apply `<<:`, keeping each key's last value, or merges of merges would multiply.
         super().flatten_mapping(node)
         node.value = list({key.value: (key, value) for key, value in node.value}.values())
 
@@ -69,10 +62,26 @@ for _tag, _pattern in {
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
 
 
-def _parse(text: str | bytes, source: str) -> Any:
+def _is_small(settings: Any) -> bool:
+    """A few aliases of aliases can stand for billions of values, or for a loop."""
+    level, count = [settings], 0
+    for _ in range(MAX_DEPTH):
+        groups: list[Any] = [x.values() for x in level if isinstance(x, dict)]
+        groups += [x for x in level if isinstance(x, list)]
+        count += sum(map(len, groups))
+        if count > MAX_VALUES:
+            return False
+        level = [item for group in groups for item in group]
+    return not level
+
+
+def _parse(text: str | bytes, source: str, language: str = "YAML") -> Any:
     try:
-        return yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        with suppress(RecursionError):  # far too deep
+            settings = yaml.load(text, _Loader)
+            if _is_small(settings):
+                return settings
+    except (yaml.YAMLError, ValueError) as error:
         problem = str(error)
         if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
             problem = f"line {error.problem_mark.line + 1}: {error.problem}"
@@ -81,37 +90,7 @@ def _parse(text: str | bytes, source: str) -> Any:
         cure = " Indent with spaces, not tabs." if r"'\t'" in problem else ""
         if isinstance(text, bytes) and "\xa0".encode() in text:
             cure += " It holds no-break spaces, as from a web page; retype them."
-        raise InputError(f"{source}: not valid YAML: {problem}.{cure}") from error
-
-
-def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    result: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in result and not key.startswith("_"):  # those are comments
-            raise ValueError(f"the key '{key}' is repeated; keep one")
-        result[key] = value
-    return result
-
-
-def _parse_json(content: bytes, source: str) -> Any:
-    """Not left to YAML, which refuses the tabs that JSON files often have."""
-    try:
-        return json.loads(content, object_pairs_hook=_json_object)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{source}: not valid JSON: {error}. Correct it.") from error
-
-
-def _check_size(settings: Any, source: str) -> None:
-    """A few aliases of aliases can stand for billions of values, or for a loop."""
-    level, count = [settings], 0
-    for _ in range(MAX_DEPTH):
-        groups = [
-            x.values() if isinstance(x, dict) else x for x in level if isinstance(x, dict | list)
-        ]
-        if (count := count + sum(map(len, groups))) > MAX_VALUES:
-            break
-        if not (level := [item for group in groups for item in group]):
-            return
+        raise InputError(f"{source}: not valid {language}: {problem}.{cure}") from error
     raise InputError(
         f"{source}: over {MAX_DEPTH} levels deep or over {MAX_VALUES:,} values. Is it a config?"
     )
@@ -125,8 +104,10 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}: over the 1 MB limit for a config. Is it a data file?")
-    settings = (_parse_json if path.suffix.lower() == ".json" else _parse)(content, str(path))
-    _check_size(settings, str(path))
+    if path.suffix.lower() == ".json":  # which is YAML too, but for the tabs that it often has
+        settings = _parse(content.replace(b"\t", b" "), str(path), "JSON")
+    else:
+        settings = _parse(content, str(path))
     if not isinstance(settings, dict | None):
         raise InputError(f"{path}: not a config. The smallest is 'data: {{train: FILE}}'.")
     return settings or {}
@@ -149,7 +130,6 @@ def apply_overrides(settings: dict[str, Any], overrides: Iterable[str]) -> dict[
         # YAML refuses a file name that is not UTF-8.
         raw = re.fullmatch("[^[{]*[\udc80-\udcff].*", text)
         value = text if raw else _parse(text, override)
-        _check_size(value, path)
         # training.steps=100 replaces the file's training.minutes, and so on.
         for group in ALTERNATIVES:
             if parents == ["training"] and key in group and value is not None:

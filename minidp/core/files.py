@@ -12,11 +12,20 @@ PathLike = str | os.PathLike[str]
 
 
 @contextmanager
+def writing(path: PathLike, cure: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WriteError(f"{path}: cannot be written ({error.strerror}). {cure}") from error
+
+
+@contextmanager
 def atomic_file(path: PathLike) -> Iterator[BinaryIO]:
     """Replaces `path` at the end. After an error or a kill, its previous content is still there."""
     path = Path(path)
     partial = path.parent / f".{path.name}.{os.getpid()}.partial"
-    try:
+    cure = "Check the folder and the free space; an earlier file of this name is unchanged."
+    with writing(path, cure):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with open(partial, "wb") as file:
@@ -26,11 +35,6 @@ def atomic_file(path: PathLike) -> Iterator[BinaryIO]:
             os.replace(partial, path)
         finally:
             partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise WriteError(
-            f"{path}: cannot be written ({error.strerror}). Check the folder and the free space; "
-            "an earlier file of this name is unchanged."
-        ) from error
 
 
 def write_atomically(path: PathLike, content: bytes) -> None:

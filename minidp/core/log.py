@@ -2,16 +2,17 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 
 logger = logging.getLogger("minidp")
-_destination: ContextVar[Callable[[str], None]] = ContextVar("destination", default=logger.info)
+# A run sends its thread's lines elsewhere, so that its log file needs no logging level.
+destination: ContextVar[Callable[[str], None]] = ContextVar("destination", default=logger.info)
 
 
 def info(line: str) -> None:
-    _destination.get()(line)
+    destination.get()(line)
 
 
 def show(line: str) -> None:
@@ -20,14 +21,4 @@ def show(line: str) -> None:
 
 
 def progress(share: float, step: int, loss: float) -> None:
-    logger.debug("step %d  loss %.4g", step, loss, extra={"share": share})
-
-
-@contextmanager
-def redirected(destination: Callable[[str], None]) -> Iterator[None]:
-    """Send this thread's lines elsewhere, so that a run's log file needs no logging level."""
-    token = _destination.set(destination)
-    try:
-        yield
-    finally:
-        _destination.reset(token)
+    logger.debug("step %d  loss %-9.4g", step, loss, extra={"share": share})

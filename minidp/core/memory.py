@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -18,40 +18,35 @@ _CURE = "Use fewer atoms, a smaller batch or model, or a machine with more memor
 
 # A container's or a batch job's limit: (root, limit file, usage file), for cgroups v2 and v1.
 _CGROUP_FILES = [
-    (Path("/sys/fs/cgroup"), "memory.max", "memory.current"),
-    (Path("/sys/fs/cgroup/memory"), "memory.limit_in_bytes", "memory.usage_in_bytes"),
+    ("/sys/fs/cgroup", "memory.max", "memory.current"),
+    ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes"),
 ]
 
 
-def _cgroup_room(folder: Path, limit_file: str, usage_file: str) -> int | None:
-    try:
-        limit, usage = (int((folder / name).read_text()) for name in (limit_file, usage_file))
-        stat = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
-    except (OSError, ValueError):  # no such group, or the limit is "max"
-        return None
-    return limit - usage + int(stat.get("total_inactive_file", stat.get("inactive_file", 0)))
-
-
-def _rlimit_room(kind: int, usage: str) -> int | None:
-    """Under `ulimit` or `prlimit`."""
+def _linux_rooms() -> Iterator[int]:
+    """What is left under each limit: `ulimit`'s or `prlimit`'s, and each enclosing cgroup's."""
     process = psutil.Process()
-    limit = process.rlimit(kind)[0]
-    if limit == psutil.RLIM_INFINITY:
-        return None
-    return max(0, limit - getattr(process.memory_info(), usage))
-
-
-def available_bytes() -> int:
-    """The memory that this process can still take."""
-    rooms: list[int | None] = [psutil.virtual_memory().available]
-    if sys.platform == "linux":
-        rooms += [_rlimit_room(psutil.RLIMIT_DATA, "data"), _rlimit_room(psutil.RLIMIT_AS, "vms")]
+    for kind, used in [(psutil.RLIMIT_DATA, "data"), (psutil.RLIMIT_AS, "vms")]:
+        limit = process.rlimit(kind)[0]
+        if limit != psutil.RLIM_INFINITY:
+            yield max(0, limit - getattr(process.memory_info(), used))
     membership = Path("/proc/self/cgroup")
     lines = membership.read_text().splitlines() if membership.exists() else []
     groups = {Path(line.split(":", 2)[2].lstrip("/")) for line in lines}
     for group in groups.union(*(group.parents for group in groups)):
-        rooms += [_cgroup_room(root / group, *files) for root, *files in _CGROUP_FILES]
-    return min(room for room in rooms if room is not None)
+        for root, *files in _CGROUP_FILES:
+            with suppress(OSError, ValueError):  # no such group, or the limit is "max"
+                limit, usage = (int(Path(root, group, name).read_text()) for name in files)
+                rows = Path(root, group, "memory.stat").read_text().splitlines()
+                stat = dict(row.split() for row in rows)
+                cached = stat.get("total_inactive_file", stat.get("inactive_file", 0))
+                yield limit - usage + int(cached)
+
+
+def available_bytes() -> int:
+    """The memory that this process can still take."""
+    rooms = _linux_rooms() if sys.platform == "linux" else ()
+    return min([psutil.virtual_memory().available, *rooms])
 
 
 def require_memory(size: float, purpose: str) -> None:

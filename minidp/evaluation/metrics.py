@@ -31,13 +31,16 @@ class Errors:
         absolute, squared = np.abs(errors).sum(), np.square(errors).sum()
         self.sums[name] += errors.size, absolute, squared, len(errors), loss
 
+    @property
+    def labels(self) -> list[str]:
+        return [name for name, (count, *_) in self.sums.items() if count]
+
     def metrics(self) -> Metrics:
         result: Metrics = {"frames": self.frames}
         for name, (count, absolute, squared, _, _) in self.sums.items():
-            if TARGETS[name].extra and not count:
-                continue
-            result[f"{name}_mae"] = float(absolute / count) if count else None
-            result[f"{name}_rmse"] = float(squared / count) ** 0.5 if count else None
+            if count or not TARGETS[name].extra:
+                result[f"{name}_mae"] = float(absolute / count) if count else None
+                result[f"{name}_rmse"] = float(squared / count) ** 0.5 if count else None
         if self.heads:
             result["heads"] = {head: errors.metrics() for head, errors in self.heads.items()}
         return result
@@ -82,9 +85,18 @@ def measure(
     return result
 
 
+def shown(error: float | None, name: str) -> str:
+    """A label's error, in the unit that `with_unit` names."""
+    return "-" if error is None else f"{error / TARGETS[name].shown[1]:.4g}"
+
+
+def with_unit(name: str, measure: str = "") -> str:
+    return f"{name}{measure} ({TARGETS[name].shown[0]})"
+
+
 def summary(metrics: Mapping[str, float | None]) -> str:
     return "  ".join(
-        f"{name} {value / target.shown[1]:.4g} {target.shown[0]}"
+        f"{name} {shown(value, name)} {target.shown[0]}"
         for name, target in TARGETS.items()
         if (value := metrics.get(f"{name}_rmse")) is not None
     )

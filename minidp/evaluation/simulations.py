@@ -3,6 +3,7 @@ deadline, by `time.monotonic`."""
 
 import time
 import warnings
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -41,37 +42,43 @@ def is_crystalline(atoms: Atoms) -> bool:
     return bool(np.abs(amplitudes / len(atoms)).max(initial=0) ** 2 > _BRAGG_PEAK)
 
 
+def until(deadline: float, items: Iterable[Any], least: int = 1) -> Iterator[Any]:
+    """The `least` first items, and then those that there is time for."""
+    for count, item in enumerate(items, 1):
+        yield item
+        if count >= least and time.monotonic() > deadline:
+            return
+
+
 def _relaxed(target: Any, deadline: float) -> bool:
     with LBFGS(target, logfile=None) as optimizer, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "logm result")  # of rounding, in the cell filter
-        for converged in optimizer.irun(FORCE_TOLERANCE, RELAXATION_STEPS):
-            if converged or time.monotonic() > deadline:
-                return bool(converged)
-    return False
+        return any(until(deadline, optimizer.irun(FORCE_TOLERANCE, RELAXATION_STEPS)))
 
 
-def relax_crystal(atoms: Atoms, deadline: float) -> dict[str, Any]:
-    """In place. The elastic constants are in GPa, in Voigt order, with the atoms relaxed."""
-    volume = atoms.get_volume()
-    converged = _relaxed(FrechetCellFilter(atoms), deadline)
-    result = {
-        "converged": converged,
-        "cell": atoms.cell.cellpar().tolist(),
-        "volume_change": atoms.get_volume() / volume - 1,
-        "elastic_constants": None,
-    }
-    if not converged:
-        return result
+def _elastic_constants(atoms: Atoms, deadline: float) -> list[list[float]] | None:
     stresses = []
     for strain in STRAIN * np.concatenate([np.eye(6), -np.eye(6)]):
         strained = atoms.copy()
         strained.calc = atoms.calc
         strained.set_cell(atoms.cell @ voigt_6_to_full_3x3_strain(strain), scale_atoms=True)
         if not _relaxed(strained, deadline):
-            return result
+            return None
         stresses.append(strained.get_stress())
     constants = np.subtract(stresses[:6], stresses[6:]) / (2 * STRAIN * units.GPa)
-    return result | {"elastic_constants": ((constants + constants.T) / 2).tolist()}
+    return ((constants + constants.T) / 2).tolist()
+
+
+def relax_crystal(atoms: Atoms, deadline: float) -> dict[str, Any]:
+    """In place. The elastic constants are in GPa, in Voigt order, with the atoms relaxed."""
+    volume = atoms.get_volume()
+    converged = _relaxed(FrechetCellFilter(atoms), deadline)
+    return {
+        "converged": converged,
+        "cell": atoms.cell.cellpar().tolist(),
+        "volume_change": atoms.get_volume() / volume - 1,
+        "elastic_constants": _elastic_constants(atoms, deadline) if converged else None,
+    }
 
 
 def time_step(atoms: Atoms) -> float:
@@ -89,14 +96,11 @@ def thermostat(atoms: Atoms, kelvin: float, step: float, rng: np.random.Generato
 
 def hot_run(atoms: Atoms, kelvin: float, deadline: float) -> dict[str, Any]:
     """Heat, then run at constant energy. Energies are in meV for each atom, and times in ps."""
-    step, energies, halfway = time_step(atoms) / 2, [], (time.monotonic() + deadline) / 2
-    for _ in thermostat(atoms, kelvin, 2 * step, np.random.default_rng(0)).irun(HEATING_STEPS):
-        if time.monotonic() > halfway:
-            break
-    for _ in VelocityVerlet(atoms, step * units.fs).irun(MD_STEPS):
-        energies.append(1000 * atoms.get_total_energy() / len(atoms))
-        if time.monotonic() > deadline and len(energies) > 2:
-            break
+    step = time_step(atoms) / 2
+    heating = thermostat(atoms, kelvin, 2 * step, np.random.default_rng(0)).irun(HEATING_STEPS)
+    list(until((time.monotonic() + deadline) / 2, heating))  # for at most half of the time
+    steps = until(deadline, VelocityVerlet(atoms, step * units.fs).irun(MD_STEPS), least=3)
+    energies = [1000 * atoms.get_total_energy() / len(atoms) for _ in steps]
     times, changes = step / 1000 * np.arange(len(energies)), np.subtract(energies, energies[0])
     return {
         "kelvin": kelvin,

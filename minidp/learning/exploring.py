@@ -1,6 +1,7 @@
 """New frames: rattled cells before there is a model, and then the model's own MD."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import cycle, product
 
 import numpy as np
@@ -56,13 +57,8 @@ class Walkers:
             atoms = self._atoms.pop(index, None) or rattled(start, self._settings, rng)
             _strain(atoms, start, self._settings.strain, rng)
             atoms.calc = calculator
-            try:
+            with suppress(GeometryError):
                 thermostat(atoms, kelvin, 1.25 * time_step(atoms), rng).run(STEPS)
-            except GeometryError:
-                yield None
-                continue
-            if atoms.get_temperature() > 3 * kelvin + 3000:
-                yield None
-                continue
-            self._atoms[index] = atoms
-            yield atoms.copy()
+                if atoms.get_temperature() <= 3 * kelvin + 3000:
+                    self._atoms[index] = atoms
+            yield atoms.copy() if index in self._atoms else None

@@ -1,6 +1,5 @@
 """The teacher's labels. Each is on disk as soon as it exists."""
 
-import io
 import json
 import os
 import warnings
@@ -14,7 +13,8 @@ from ase.calculators.calculator import PropertyNotImplementedError
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.io import write
 
-from minidp.core.errors import InputError, WriteError
+from minidp.core.errors import InputError
+from minidp.core.files import writing
 from minidp.core.structure import atoms_inputs
 from minidp.interfaces.ase import Calculator
 
@@ -25,35 +25,33 @@ class FrameLog:
     """An extxyz file that only grows."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.frames, self.atoms = path, 0, 0
-        self.elements: set[str] = set()
+        self.path = path
+        self.frames: list[list[str]] = []  # each one's symbols
         if not path.exists():
             return
-        lines, whole = path.read_bytes().splitlines(keepends=True), 0
-        while whole < len(lines) and lines[whole].endswith(b"\n"):
-            if not lines[whole].strip().isdigit():
-                raise InputError(
-                    f"{path}, line {whole + 1}: expected a count of atoms. Correct it."
-                )
-            end = whole + 2 + (atoms := int(lines[whole]))
-            if end > len(lines) or not lines[end - 1].endswith(b"\n"):
+        lines = path.read_bytes().split(b"\n")[:-1]  # those that have their end
+        start = 0
+        while start < len(lines):
+            if not lines[start].strip().isdigit():
+                problem = "expected a count of atoms. Correct it."
+                raise InputError(f"{path}, line {start + 1}: {problem}")
+            end = start + 2 + int(lines[start])
+            if end > len(lines):  # a full disk has cut the last frame short
                 break
-            self.elements.update(row.split()[0].decode() for row in lines[whole + 2 : end])
-            whole, self.frames, self.atoms = end, self.frames + 1, self.atoms + atoms
-        os.truncate(path, sum(map(len, lines[:whole])))  # a full disk may have cut the last short
+            self.frames.append([row.split()[0].decode() for row in lines[start + 2 : end]])
+            start = end
+        os.truncate(path, sum(len(line) + 1 for line in lines[:start]))
+
+    def __len__(self) -> int:
+        return len(self.frames)
 
     def append(self, atoms: Atoms) -> None:
-        write(text := io.StringIO(), atoms, "extxyz")
-        try:
-            with open(self.path, "ab") as file:
-                file.write(text.getvalue().encode())
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError as error:
-            problem = f"cannot be written ({error.strerror}). Make room, then use --resume."
-            raise WriteError(f"{self.path}: {problem}") from error
-        self.frames, self.atoms = self.frames + 1, self.atoms + len(atoms)
-        self.elements.update(atoms.symbols)
+        cure = "Make room, then use --resume."
+        with writing(self.path, cure), open(self.path, "a", encoding="utf-8") as file:
+            write(file, atoms, "extxyz")
+            file.flush()
+            os.fsync(file.fileno())
+        self.frames.append(atoms.get_chemical_symbols())
 
 
 def _results(atoms: Atoms, teacher: Any) -> dict[str, Any]:
@@ -87,11 +85,11 @@ class Labels:
 
     @property
     def calls(self) -> int:
-        return self.good.frames + self.failed.frames
+        return len(self.good) + len(self.failed)
 
     def cover(self, atoms: Atoms) -> bool:
         """Whether each of its elements has a label."""
-        return self.good.elements >= atoms.symbols.species()
+        return atoms.symbols.species() <= set().union(*self.good.frames)
 
     def add(self, atoms: Atoms) -> bool:
         frame = Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=atoms.pbc)
@@ -101,7 +99,7 @@ class Labels:
         except Exception as error:  # other people's codes fail in every way
             self.failed.append(frame)
             self._failures += 1
-            where = f"{self.failed.path}, frame {self.failed.frames - 1}"
+            where = f"{self.failed.path}, frame {len(self.failed) - 1}"
             problem = f"the teacher failed on {where} ({type(error).__name__}: {error})"
             if self._failures >= MOST_FAILURES:
                 cure = "in a row. Check the teacher, then continue with --resume."

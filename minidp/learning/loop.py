@@ -5,6 +5,7 @@ import math
 import time
 import warnings
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,8 @@ from minidp.config import Config, validate
 from minidp.config.learning import LearnSettings
 from minidp.core import log
 from minidp.core.errors import InputError
-from minidp.core.files import PathLike, write_atomically
+from minidp.core.files import write_atomically
+from minidp.evaluation.simulations import until
 from minidp.learning.exploring import Walkers, rattled
 from minidp.learning.labels import Labels, describe
 from minidp.learning.picking import diverse, summary
@@ -45,7 +47,8 @@ class Learner:
         self._teacher, self._state = teacher, self.folder.path / "progress.json"
         # A mistake in the settings should cost no label.
         config = self._config({})
-        self._device = resolve_device(device_for(config.training.device, config.ops))
+        device = resolve_device(device_for(config.training.device, config.ops))
+        self._load = partial(load, ops=config.ops, device=device)
         if (parent := config.training.init_from) and len(self._load(parent).heads) > 1:
             raise InputError(
                 f"training.init_from: {parent} has several heads. Learn without it, and then "
@@ -68,7 +71,7 @@ class Learner:
             potential = self._train(last=True)
             self._spent = self._limit if self._limit < math.inf else self._spent + self.elapsed()
             self._save(finished=True)
-        log.info(f"Done, with {self.labels.good.frames} labels. The model is {self.folder.best}")
+        log.info(f"Done, with {len(self.labels.good)} labels. The model is {self.folder.best}")
         return potential
 
     def _open(self, resume: bool) -> bool:
@@ -88,7 +91,7 @@ class Learner:
         finished = self._spent and "round" not in state
         if self.seconds <= 0 or (finished and self.seconds == math.inf and not self.room()):
             return False
-        if self.labels.good.frames and state.get("teacher") != describe(self._teacher):
+        if len(self.labels.good) and state.get("teacher") != describe(self._teacher):
             warnings.warn(
                 f"{self.labels.good.path} is from the teacher {state.get('teacher')}, and this "
                 f"one is {describe(self._teacher)}. If their labels differ, stop now, and start a "
@@ -109,7 +112,7 @@ class Learner:
 
     def room(self) -> float:
         """For more labels."""
-        return max(0, (self.settings.labels or math.inf) - self.labels.good.frames)
+        return max(0, (self.settings.labels or math.inf) - len(self.labels.good))
 
     def _rng(self) -> np.random.Generator:
         """New after each call to the teacher, so that a resumed run repeats no frame."""
@@ -119,7 +122,7 @@ class Learner:
         """Each structure as it is, and then rattled."""
         count = len(self.starts)
         wanted = max(count, min(FIRST_FRAMES * count, (self.settings.labels or math.inf) / 3))
-        while (done := self.labels.good.frames) < wanted and self.room():
+        while (done := len(self.labels.good)) < wanted and self.room():
             if done >= max(2, count) and self.elapsed() > 2 * LABELLING * self.seconds:
                 break
             start = self.starts[self.labels.calls % count]
@@ -138,10 +141,7 @@ class Learner:
     def _within(self, share: float, items: Iterable[Any]) -> Iterable[Any]:
         """At least one, and then as many as this share of the time allows."""
         end = min(self.elapsed() + share * self.seconds, GATHERING * self.seconds)
-        for item in items:
-            yield item
-            if self.elapsed() > end:
-                break
+        return until(self._zero + end, items)
 
     def _gather(self, potential: Potential) -> None:
         count = math.ceil(min(self.room() / (ROUNDS - self.round), MOST_CANDIDATES))
@@ -152,18 +152,16 @@ class Learner:
         frames = frames or [rattled(start, self.settings, rng) for start in self.starts]
         results = potential.predict(frames, descriptors=True, novelty=True)
         novelties = np.array([np.max(np.asarray(result.novelties)) for result in results])
-        summaries = [
-            summary(a.numbers, r.descriptors) for a, r in zip(frames, results, strict=True)
-        ]
+        numbers = [atoms.numbers for atoms in frames]
+        summaries = list(map(summary, numbers, (result.descriptors for result in results)))
         count = min(count, math.ceil(len(frames) / CANDIDATES_PER_LABEL))
-        for index in self._within(
-            LABELLING, diverse(summaries, novelties.clip(0, MOST_SCORE), count)
-        ):
+        chosen = diverse(summaries, novelties.clip(0, MOST_SCORE), count)
+        for index in self._within(LABELLING, chosen):
             self.labels.add(frames[index])
             self._save()
         log.info(
             f"Round {self.round + 1}: {np.mean(novelties > 1):.0%} of {len(frames)} explored "
-            f"frames were novel. {self.labels.good.frames} labels after {self.elapsed():.0f} s."
+            f"frames were novel. {len(self.labels.good)} labels after {self.elapsed():.0f} s."
         )
 
     def _config(self, training: dict[str, Any], **data: Any) -> Config:
@@ -184,19 +182,17 @@ class Learner:
             left = self.seconds - self.elapsed() if last else 0
             training: dict[str, Any] = {"minutes": max(0.96 * left, TRAINING * self.seconds) / 60}
         else:
-            steps = (LAST_EPOCHS if last else ROUND_EPOCHS) * self.labels.good.atoms // 64
+            atoms = sum(map(len, self.labels.good.frames))
+            steps = (LAST_EPOCHS if last else ROUND_EPOCHS) * atoms // 64
             training = {"steps": max(LEAST_STEPS, steps)}
         if self.folder.best.exists():  # at the rate that it began with
             rate = self._config({}).training.learning_rate
             training |= {"init_from": self.folder.best, "learning_rate": rate}
         if not last:
             training |= {"validations": 1, "report": False}
-        held = 0.05 if last and self.labels.good.frames >= 40 else 0
+        held = 0.05 if last and len(self.labels.good) >= 40 else 0
         config = self._config(training, valid_fraction=held)
         RunFolder(Path(config.output)).remove()  # the last round's, whose model is saved
         run(config, None, [], resume=False, overwrite=True, quiet=not last).save(self.folder.best)
         self._save()
         return self._load(self.folder.best)
-
-    def _load(self, path: PathLike) -> Potential:
-        return load(path, ops=self._config({}).ops, device=self._device)

@@ -10,8 +10,8 @@ import yaml
 from filelock import FileLock, Timeout
 
 from minidp.config import Architecture, Config
-from minidp.core.errors import FolderInUseError, InputError, WriteError
-from minidp.core.files import remove_partial_files, write_atomically
+from minidp.core.errors import FolderInUseError, InputError
+from minidp.core.files import remove_partial_files, write_atomically, writing
 
 REPLACEMENT = "overwrite-in-progress"
 
@@ -47,18 +47,13 @@ class RunFolder:
             raise InputError(f"{self.path} belongs to the run above it. Give that one as `output`.")
         made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         lock = FileLock(self.path / ".lock")
-        try:
+        with writing(self.path, "Check `output`."):
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=0)
-        except Timeout as error:
-            raise FolderInUseError(
-                f"{self.path} is in use by another run. Wait for it, stop it, or choose another "
-                "folder with output=PATH."
-            ) from error
-        except OSError as error:
-            raise WriteError(
-                f"{self.path}: cannot be written ({error.strerror}). Check `output`."
-            ) from error
+            try:
+                lock.acquire(timeout=0)
+            except Timeout as error:
+                cure = "Wait for it, stop it, or choose another folder with output=PATH."
+                raise FolderInUseError(f"{self.path} is in use by another run. {cure}") from error
         try:
             for folder in (self, self.replacement):
                 for file in (*folder._results, folder.config):

@@ -42,7 +42,8 @@ def logged(speaks: bool) -> Iterator[LogFile]:
         file.write(f"warning: {message}")
         show_warning(message, *details, **more)
 
-    with log.redirected(on_line), ExitStack() as stack:
+    with ExitStack() as stack:
+        stack.callback(log.destination.reset, log.destination.set(on_line))
         if threading.current_thread() is threading.main_thread():  # the hook is the whole process's
             stack.enter_context(warnings.catch_warnings())
             warnings.showwarning = on_warning

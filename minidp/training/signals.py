@@ -1,10 +1,10 @@
 """Let SIGTERM and Ctrl-C wait for the end of a step."""
 
 import signal
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import current_thread, main_thread
 
 _IMPATIENT_AFTER = 1.0  # seconds
 
@@ -16,9 +16,6 @@ def deferred_signals() -> Iterator[list[int]]:
     Schedulers and torchrun repeat a signal, so repeats wait too. Only a later Ctrl-C does not.
     """
     received: list[int] = []
-    if threading.current_thread() is not threading.main_thread():
-        yield received
-        return
     first = 0.0
 
     def note(number: int, frame: object) -> None:
@@ -28,7 +25,8 @@ def deferred_signals() -> Iterator[list[int]]:
             raise KeyboardInterrupt
         received.append(number)
 
-    previous = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+    numbers = [signal.SIGINT, signal.SIGTERM] if current_thread() is main_thread() else []
+    previous = {number: signal.signal(number, note) for number in numbers}
     try:
         yield received
     finally:

@@ -22,7 +22,8 @@ AT_REST = 0.1  # eV/Å
 
 
 def _simulate(potential: Potential, atoms: Atoms, seconds: float) -> dict[str, Any]:
-    start, result = time.monotonic(), dict[str, Any](crystal=None, md=None, failure=None)
+    start = time.monotonic()
+    result: dict[str, Any] = {"crystal": None, "md": None, "failure": None}
     try:
         crystal = atoms.copy()
         crystal.calc = Calculator(potential, dtype="float64")
@@ -52,17 +53,15 @@ def _findings(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
         cell = "{:.4f}, {:.4f}, {:.4f} Å and {:.1f}°, {:.1f}°, {:.1f}°".format(*crystal["cell"])
         if abs(change := crystal["volume_change"]) > MOST_SWELLING:
             yield "problems", f"Relaxing {name} changes its volume by {change:+.0%}."
+        relaxes = f"{name} relaxes to {cell}."
         if not crystal["converged"]:
             yield "notes", f"The relaxation of {name} did not converge in the time."
         elif not crystal["elastic_constants"]:
-            yield (
-                "notes",
-                f"{name} relaxes to {cell}. Its strained cells did not relax in the time.",
-            )
+            yield "notes", f"{relaxes} Its strained cells did not relax in the time."
         else:
             c = np.array(crystal["elastic_constants"])
             words = f"C11 {c[0, 0]:.0f}, C12 {c[0, 1]:.0f} and C44 {c[3, 3]:.0f} GPa"
-            yield "notes", f"{name} relaxes to {cell}. In its own axes it has {words}."
+            yield "notes", f"{relaxes} In its own axes it has {words}."
             if np.linalg.eigvalsh(c).min() < -1:  # GPa; layers slide at almost no cost
                 yield "problems", f"Relaxed {name} is unstable: some strain lowers its energy."
     if md:
@@ -102,9 +101,9 @@ def check(
             "Do not trust this model where these problems lie. Train it again with this release, "
             "on data that reaches further; `minidp learn` gathers such data."
         )
-    found = {"verdict": verdict, "passed": not found["problems"], **found, "simulations": runs}
+    result = {"verdict": verdict, "passed": not found["problems"], **found, "simulations": runs}
     if report:
-        from minidp.evaluation.report import write_check
+        from minidp.evaluation.report import write_page
 
-        write_check(report, potential, found)
-    return found
+        write_page(report, potential.source, potential, result)
+    return result

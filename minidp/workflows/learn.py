@@ -81,16 +81,14 @@ def learn(
     `teacher` is an ASE calculator, or a minidp model. `settings` are the other keys of the config:
     `temperatures`, `minutes`, `labels`, `output`, `model` and so on.
     """
-    if "temperatures" in settings and hasattr(settings["temperatures"], "tolist"):
-        settings["temperatures"] = settings["temperatures"].tolist()
     checked = validate(LearnSettings, settings, "minidp.learn")
     starts = _starts([structures] if isinstance(structures, Atoms) else structures)
     return Learner(starts, _calculator(teacher, {}), checked).run(resume)
 
 
-def learn_from_config(path: PathLike, overrides: Iterable[str], resume: bool) -> Potential:
-    settings, name = read_settings(path)
-    config = validate(LearnConfig, apply_overrides(settings, overrides), name)
-    starts = _starts(_atoms(*each) for each in read_structures(config.structures, {}))
-    teacher = _calculator(config.teacher, config.teacher_arguments)
-    return Learner(starts, teacher, config).run(resume)
+def learn_from_config(config: PathLike, overrides: Iterable[str], resume: bool) -> Potential:
+    settings, name = read_settings(config)
+    checked = validate(LearnConfig, apply_overrides(settings, overrides), name)
+    starts = _starts(_atoms(*each) for each in read_structures(checked.structures, {}))
+    teacher = _calculator(checked.teacher, checked.teacher_arguments)
+    return Learner(starts, teacher, checked).run(resume)

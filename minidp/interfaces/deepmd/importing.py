@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from minidp.config import validate
 from minidp.core.errors import InputError
 from minidp.core.files import PathLike
 from minidp.interfaces.deepmd.frozen import read_frozen
 from minidp.interfaces.deepmd.model import read_model, refuse_dpa4
-from minidp.interfaces.deepmd.options import Reader
+from minidp.interfaces.deepmd.options import Options
 from minidp.interfaces.deepmd.weights import FLOWS, their_name
 from minidp.models.conditions import STATES_IN_FPARAM
 from minidp.models.dpa3.config import DPA3Architecture
@@ -35,9 +34,9 @@ def _choose_head(params: Mapping[str, Any], head: str | None, path: PathLike) ->
     names |= {name: name for name in heads}
     if head is None:
         head = next(iter(heads)) if len(heads) == 1 else names.get("Default")
-    if not (
-        found := names.get(head) or {k.lower(): v for k, v in names.items()}.get(str(head).lower())
-    ):
+    any_case = {name.lower(): found for name, found in names.items()}
+    found = names.get(head) or any_case.get(str(head).lower())
+    if not found:
         problem = "it has several heads" if head is None else f"it has no head '{head}'"
         raise InputError(f"{path}: {problem}. Choose with --head from: {', '.join(heads)}.")
     return found, heads[found]
@@ -58,13 +57,12 @@ def _states_in_fparam(params: Mapping[str, Any], settings: Mapping[str, Any]) ->
 def _convert(state: Mapping[str, Any], head: str | None, path: PathLike) -> Potential:
     refuse_dpa4(state["_extra_state"]["model_params"], str(path))
     head, params = _choose_head(state["_extra_state"]["model_params"], head, path)
-    reader, prefix = Reader(str(path)), f"model.{head}.atomic_model."
-    settings, _ = read_model(reader, params)
-    reader.finish()
+    options = Options(str(path), {"model": params})
+    settings, _ = read_model(options)
+    options.finish()
     model = validate(DPA3Architecture, settings | _states_in_fparam(params, settings), str(path))
-    theirs: dict[str, Tensor] = {
-        k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)
-    }
+    prefix = f"model.{head}.atomic_model."
+    theirs = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
     if theirs[f"{FLOWS}.mean"].any() or ((theirs[f"{FLOWS}.stddev"] - SIGMA).abs() > 1e-7).any():
         raise InputError(f"{path}: minidp lacks fitted input statistics. Run it in DeePMD-kit.")
     ours = build_network(model, "meta").state_dict()

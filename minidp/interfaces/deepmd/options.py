@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -24,56 +24,59 @@ _ALIASES = {
 _USUAL_NAME = {alias: name for name, aliases in _ALIASES.items() for alias in aliases.split()}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Options:
-    """One section's."""
+    """One section of a file. We follow what `get` has read; `finish` refuses the rest."""
 
-    followed: Mapping[str, Any]  # with DeePMD-kit's defaults
-    neutral: Mapping[str, Any] = field(default_factory=dict)  # each with the values that we follow
-    ignored: str = ""  # they cannot change the model
+    source: str
+    given: dict[str, Any]
+    prefix: str = ""
+    # A file's sections share these, so that one message can name all that is refused.
+    unread: dict[str, Any] = field(default_factory=dict)
+    refused: dict[str, Any] = field(default_factory=dict)
+    ignored: list[str] = field(default_factory=list)
 
+    def get(self, key: str, default: Any = REQUIRED) -> Any:
+        """`default` is DeePMD-kit's."""
+        name, value = self.prefix + key, self.given.get(key, default)
+        self.unread.pop(name, None)
+        if value is REQUIRED:
+            self.raise_refusals()  # another kind of model is the likelier cause
+            raise InputError(f"{self.source}: {name} is required. Add it, or correct its spelling.")
+        if key != "systems" and isinstance(value, str) and _QUOTED_VALUE.fullmatch(value):
+            raise InputError(f"{self.source}: {name} is in quotes. Remove them.")  # "false" is true
+        return value
 
-class Reader:
-    """Collects all that is refused, so that one message can name it."""
-
-    def __init__(self, source: str) -> None:
-        self.source = source
-        self.refused: list[str] = []
-        self.ignored: list[str] = []
-
-    def refuse(self, key: str, value: Any) -> None:
-        self.refused.append(f"{key} = {str(value)[:60]}")
-
-    def section(self, name: str, given: Any, options: Options) -> dict[str, Any]:
+    def section(self, name: str, ignored: str = "", **only: list[Any]) -> "Options":
+        """`ignored` keys cannot change the model. Of those in `only`, we have just these values."""
+        given, section = self.get(name), replace(self, given={}, prefix=name and f"{name}.")
         if not isinstance(given, Mapping):
             raise InputError(f"{self.source}: {name} must hold keys and values. Correct it.")
-        result, prefix = dict(options.followed), f"{name}." if name else ""
         for key, value in given.items():
             key = _USUAL_NAME.get(key, str(key))
             if key.startswith("_") or value is None:
                 continue
-            if key in options.followed:
-                if (
-                    key != "systems" and isinstance(value, str) and _QUOTED_VALUE.fullmatch(value)
-                ):  # "false" is true
-                    raise InputError(f"{self.source}: {prefix}{key} is in quotes. Remove them.")
-                result[key] = value
-            elif key in options.ignored.split():
-                self.ignored.append(prefix + key)
-            elif value is False and get_close_matches(key, _ON_BY_DEFAULT, cutoff=0.8):
-                self.refuse(prefix + key, value)
-            elif key not in options.neutral and not value:
-                self.ignored.append(prefix + key)  # a feature that is switched off
-            elif value not in options.neutral.get(key, []):
-                self.refuse(prefix + key, value)
-        if missing := [key for key, value in result.items() if value is REQUIRED]:
-            self.finish()  # a misspelling, or another kind of model, is the likelier cause
-            raise InputError(f"{self.source}: {prefix}{missing[0]} is required. Add it.")
-        return result
+            if key in ignored.split():
+                self.ignored.append(section.prefix + key)
+            elif key not in only:
+                section.given[key] = self.unread[section.prefix + key] = value
+            elif value not in only[key]:
+                self.refused[section.prefix + key] = value
+        return section
 
     def finish(self) -> None:
+        for name, value in self.unread.items():
+            key = name.rpartition(".")[2]
+            if value or (value is False and get_close_matches(key, _ON_BY_DEFAULT, cutoff=0.8)):
+                self.refused[name] = value
+            else:
+                self.ignored.append(name)  # a feature that is switched off
+        self.raise_refusals()
+
+    def raise_refusals(self) -> None:
         if self.refused:
+            options = "; ".join(f"{key} = {str(value)[:60]}" for key, value in self.refused.items())
             raise InputError(
-                f"{self.source}: minidp lacks {'; '.join(self.refused)}. Check the spelling, do "
-                "without, or use DeePMD-kit for this model."
+                f"{self.source}: minidp lacks {options}. Check the spelling, do without, or use "
+                "DeePMD-kit for this model."
             )
