@@ -32,7 +32,7 @@ OVERRIDES = argument("overrides", nargs="*", metavar="key.path=value", help="cha
 RESUME = switch("--resume", help="continue the run in `output`")
 OVERWRITE = switch("--overwrite", help="replace the output if it exists")
 EXTXYZ = output(metavar="OUT.extxyz"), OVERWRITE
-JSON = switch("--json", help="print JSON, with errors in ASE's units")
+JSON = switch("--json", help="print JSON; a model's errors are then in ASE's units")
 DTYPE = argument("--dtype", help="float32 or float64 (default: the model's)")
 DEVICE = argument("--device", default="auto", help="cpu, cuda or auto")
 LOADING = HEAD, DTYPE, DEVICE, keys("--ops", help="as in `ops`")
@@ -65,11 +65,11 @@ def execute(run: Callable[..., None], **options: Any) -> None:
         reading = validate(Reading, apply_overrides({}, options.pop("read")), "--read").model_dump()
     if "ops" in options:
         flags = {key: options.pop(key) for key in ("head", "dtype", "device")}
-        load = partial(minidp.load, ops=apply_overrides({}, options.pop("ops")), **flags)
+        flags["ops"] = apply_overrides({}, options.pop("ops"))
         if "models" in options:
-            options["models"] = [load(path) for path in options["models"]]
+            options["models"] = [minidp.load(path, **flags) for path in options["models"]]
         else:
-            options["model"] = load(options["model"])
+            options["model"] = minidp.load(options["model"], **flags)
     run(**options, **reading)
 
 
