@@ -7,9 +7,11 @@ import sys
 from contextlib import chdir, redirect_stdout
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 from ase import Atoms
 from ase.calculators.emt import EMT
+from ase.calculators.singlepoint import SinglePointCalculator
 from ase.io import read, write
 
 import minidp
@@ -42,7 +44,9 @@ def test_train_relax_and_md(tmp_path):
     overrides = ["training.steps=150", "training.validations=1", f"output={tmp_path}"]
     out = run("examples/train.py", *overrides)
     assert numbers(r"RMSE: (\S+)", out)[0] < 0.4
-    assert numbers(r"model (\S+)", out) == pytest.approx(numbers(r"DFT (\S+)", out), abs=0.3)
+    ours, dft = np.array([numbers(r"model (\S+)", out), numbers(r"DFT (\S+)", out)])
+    assert len(dft) == 3 and ours == pytest.approx(dft, abs=0.3)
+    assert np.ptp(ours - dft) < 0.5 * np.ptp(dft)  # which one energy for all frames would miss
 
     out = run("examples/relax.py", model, structure, "--steps", 20)
     assert numbers(r"change: (\S+)", out)[0] < -0.1
@@ -66,9 +70,13 @@ def test_heads_and_an_infrared_spectrum(tmp_path):
     ours = run(*arguments)
     with patch("minidp.Calculator", lambda *_, **__: TBLite(verbosity=0)):
         theirs = run(*arguments)
-    assert numbers(r"(\S+) cm", ours) == pytest.approx(numbers(r"(\S+) cm", theirs), abs=60)
-    strengths = [sum(numbers(r"(\S+) \(D", text)) for text in (ours, theirs)]
-    assert strengths[0] == pytest.approx(strengths[1], rel=0.25)
+    assert ours != theirs
+    frequencies, strengths = numbers(r"(\S+) cm", ours), numbers(r"(\S+) \(D", ours)
+    assert frequencies == pytest.approx(numbers(r"(\S+) cm", theirs), abs=60)
+    assert strengths == pytest.approx(numbers(r"(\S+) \(D", theirs), rel=0.25, abs=0.3)
+    # Both sides share the script's mistakes. Ethanol has 21 modes, and the O–H stretch is highest.
+    assert len(frequencies) == 21 and 3400 < frequencies[-1] < 3800
+    assert strengths[1] == pytest.approx(3.7, rel=0.25)  # the O–H torsion, by GFN2-xTB
 
 
 @pytest.fixture(scope="module")
@@ -108,10 +116,17 @@ def test_everyday_ase_agrees_with_the_labeller(copper, command, pattern, toleran
 
 @pytest.mark.slow
 @needs_native
-def test_fine_tuning(copper):
-    files = (copper[0] / name for name in ("model0", "test.extxyz", "test.extxyz"))
-    scratch, tuned = numbers(r"RMSE: (\S+)", run("examples/fine_tune.py", *files, "--steps=20"))
-    assert tuned < scratch
+def test_fine_tuning(copper, tmp_path):
+    """To a stiffer copper, and measured on frames that it has not seen."""
+    parent, frames = copper[0] / "model0", read(copper[0] / "test.extxyz", ":")
+    for atoms in frames:
+        stiffer = {name: 1.3 * value for name, value in atoms.calc.results.items()}
+        atoms.calc = SinglePointCalculator(atoms, **stiffer)
+    write(train := tmp_path / "train.extxyz", frames[::4])
+    write(test := tmp_path / "test.extxyz", frames[2::4])
+    out = run("examples/fine_tune.py", parent, train, test, "--steps=40")
+    scratch, tuned = numbers(r"RMSE: (\S+)", out)
+    assert tuned < scratch and tuned < 0.5 * minidp.test(parent, test)["forces_rmse"]
 
 
 @pytest.mark.slow

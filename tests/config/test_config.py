@@ -75,6 +75,17 @@ def test_mistakes_are_named(tmp_path, text, message):
         parse(tmp_path, text)
 
 
+def test_json(tmp_path):
+    path = tmp_path / "c.json"
+    path.write_text('{\n\t"data":{"train":"a\\/b"},\n\t"training":\t{"learning_rate":1E-3}\n}')
+    config = load_config(path)
+    assert (config.data.train[0].path, config.training.learning_rate) == ("a/b", 0.001)
+    for text, message in [('{"a": 1, "a": 2}', "'a' is repeated"), ('{"a": 1\n"b": 2}', "line 2")]:
+        path.write_text(text)
+        with pytest.raises(InputError, match=f"not valid JSON.*{message}"):
+            load_config(path)
+
+
 def test_overrides(tmp_path):
     config = parse(tmp_path, TEXT, "training.minutes=2", "ops.layout=padded", "data.valid=[b, c]")
     assert (config.training.minutes, config.training.steps) == (2, None)
