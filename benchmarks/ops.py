@@ -156,10 +156,15 @@ def aggregation_errors(device: torch.device) -> Iterator[list[str]]:
 
 
 def training_step(flags: dict[str, object], device: torch.device) -> Work:
-    """The default model on 192 atoms of the example water."""
+    """The default DPA3 on 192 atoms of the example water."""
     data = {"train": Path(__file__).parent.parent / "data/water/test.extxyz"}
     config = load_config(
-        {"data": data, "ops": PLAINEST | flags, "training": {"device": str(device)}}
+        {
+            "data": data,
+            "model": {"family": "dpa3"},
+            "ops": PLAINEST | flags,
+            "training": {"device": str(device)},
+        }
     )
     potential, frames = initial_model(config, read_frames(config.data.train, config.data), device)
     optimizer, weights = (

@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from minidp.native import instruction_sets
+from minidp.native.library import instruction_sets
 from tests.helpers import DEEPMD, FAMILIES, LAMMPS_WHEEL, SHARED, has_torch_scatter
 
 OPTIONAL = {

@@ -14,9 +14,10 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from ase.io import write
 
 from minidp.config import OpsConfig, validate_architecture
+from minidp.config.model import FAMILIES as REGISTRY
 from minidp.core.structure import Structure
 from minidp.models.network import build_network
-from minidp.native import instruction_sets
+from minidp.native.library import instruction_sets
 from minidp.ops.dispatch import resolve_device
 from minidp.potential import Potential
 from minidp.potential.novelty import fit_novelty
@@ -58,7 +59,14 @@ BACKENDS = [
     "embedding_bag",
 ]
 
-SMALL = {"layers": 3, "node_dim": 11, "edge_dim": 7, "angle_dim": 5, "axis_dim": 3}
+SMALL = {
+    "family": "dpa3",
+    "layers": 3,
+    "node_dim": 11,
+    "edge_dim": 7,
+    "angle_dim": 5,
+    "axis_dim": 3,
+}
 SMALL |= {"fitting_dims": [11, 22], "radial_size": 6, "angle_size": 4}
 SMALL |= {"cutoff": 4.0, "angle_cutoff": 3.0, "precision": "float64"}
 DEEPMD_STYLE = {"radial_basis": "distance", "angle_basis": "cosine", "direction": "inverse"}
@@ -82,13 +90,29 @@ FAMILIES = {
     ),
 }
 CROWDED = 0.02  # `collision` has crowded atoms, and `crystal` and `methanol` have none
-# The contract suite runs on each of these, with each kind of kernel.
-STYLES = {"dpa3": {}, "deepmd": DEEPMD_STYLE, "equivariant": {"family": "equivariant"}}
+# The contract suite runs on each family in minidp/models, and on the one in tests/toy, with each
+# kind of kernel that it has. Those that have no settings above get these.
+SHARED_KEYS = {"layers": 2, "node_dim": 11, "fitting_dims": [11, 22]}
+SHARED_KEYS |= {"cutoff": 4.0, "precision": "float64"}
+UNDER_CONTRACT = [*REGISTRY, "toy"]
+STYLES = {name: {"family": name} for name in UNDER_CONTRACT} | {"deepmd": DEEPMD_STYLE}
+
+
+def small_settings(family):
+    return FAMILIES.get(family, (SHARED_KEYS | {"family": family}, {}))
+
+
+def skip_without(kernels, family):
+    """Kernels are an addition to a family."""
+    sources = {"native": f"cpp/{family}/network.h", "triton": f"minidp/models/{family}/fused.py"}
+    if kernels in sources and not (ROOT / sources[kernels]).exists():
+        pytest.skip(f"the {family} family has no {kernels} kernels")
 
 
 def random_potential(ops=None, seed=0, family="dpa3", device=None, **changes):
     """Every weight is random, so that no term hides behind a zero bias or a small scale."""
-    small, rest = FAMILIES[family]
+    skip_without((ops or {}).get("kernels"), family)
+    small, rest = small_settings(family)
     settings = (
         small | rest | {"elements": ["H", "C", "O", "Cu"], "edge_norm": 9, "energy_scale": 1.7}
     )
@@ -211,7 +235,7 @@ def small_run(folder, frames=None, family="dpa3", **training):
     write(folder / "train.extxyz", frames or [labelled(alloy(seed)) for seed in range(12)])
     return {
         "data": {"train": str(folder / "train.extxyz"), "valid_fraction": 0.2},
-        "model": dict(FAMILIES[family][0]),
+        "model": dict(small_settings(family)[0]),
         "training": {
             "steps": 6,
             "batch_size": 2,

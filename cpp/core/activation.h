@@ -4,6 +4,7 @@
 // through it side by side, which keeps the processor busy.
 #pragma once
 #include "numbers.h"
+#include "settings.h"
 
 namespace {
 
@@ -36,7 +37,10 @@ template <int n> INLINE void two_to(Vec (&x)[n]) {
     Vec f[n], power[n];
 #if defined(__AVX512F__)
     if constexpr (single) {
-        EACH(i, n) f[i] = Vec(_mm512_reduce_ps(__m512(x[i]), 0)), in_step(f[i]);
+        EACH(i, n) {
+            f[i] = Vec(_mm512_reduce_ps(__m512(x[i]), 0));
+            in_step(f[i]);
+        }
         two_to_fraction(f, power);
         // With a full mask, because the plain form draws a false warning from GCC 12.
         EACH(i, n) x[i] = Vec(_mm512_maskz_scalef_ps(-1, __m512(power[i]), __m512(x[i] - f[i])));
@@ -61,7 +65,10 @@ template <int n> INLINE void sigmoid(const Lanes (&x)[n], Lanes (&out)[n]) {
     Vec s[n];
     EACH(i, n) s[i] = value(x[i]) * Real(-M_LOG2E);
     two_to(s);
-    EACH(i, n) s[i] = 1 / (1 + s[i]), in_step(s[i]);
+    EACH(i, n) {
+        s[i] = 1 / (1 + s[i]);
+        in_step(s[i]);
+    }
     EACH(i, n) out[i] = make(s[i], (s[i] - s[i] * s[i]) * tangent(x[i]));
 }
 

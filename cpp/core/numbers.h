@@ -1,22 +1,17 @@
-// Numbers: vectors of lanes, and dual numbers.
+// Numbers: vectors of lanes, plain or dual.
 //
 // The build defines MINIDP_REAL, and its flags set the vector width. The including file defines
 // `training`. The force pass computes with plain numbers; the training pass runs the very same code
 // with dual numbers, which carry a tangent beside each value.
 #pragma once
 #include <algorithm>
-#include <cmath>
 #include <type_traits>
 #include <utility>
 #if defined(__SSE2__)
 #include <immintrin.h>
 #endif
 
-#include "interface.h"
-
-#define INLINE inline __attribute__((always_inline))
-#define NOINLINE __attribute__((noinline))      // for a hot loop that needs every register
-#define INLINED __attribute__((always_inline))  // for a lambda
+#include "dual.h"
 
 namespace {
 
@@ -38,54 +33,6 @@ constexpr Index padded(Index width) { return (width + lanes - 1) / lanes * lanes
 INLINE Vec& vec(Real* aligned) { return *reinterpret_cast<Vec*>(aligned); }
 INLINE Vec vec(const Real* aligned) { return *reinterpret_cast<const Vec*>(aligned); }
 INLINE Vec splat(Real x) { return x - Vec{}; }
-
-// ---- Dual numbers: value + ε tangent, with ε² = 0
-
-template <class T> struct Dual {
-    T value, tangent;
-    template <class B> INLINE void operator+=(Dual<B> b) { value += b.value, tangent += b.tangent; }
-};
-template <class T> Dual(T, T) -> Dual<T>;
-
-#define BINARY template <class A, class B> INLINE auto
-BINARY operator+(Dual<A> a, Dual<B> b) { return Dual{a.value + b.value, a.tangent + b.tangent}; }
-BINARY operator-(Dual<A> a, Dual<B> b) { return Dual{a.value - b.value, a.tangent - b.tangent}; }
-BINARY operator*(Dual<A> a, Dual<B> b) {
-    return Dual{a.value * b.value, a.tangent * b.value + a.value * b.tangent};
-}
-BINARY operator+(Dual<A> a, B b) { return Dual{a.value + b, a.tangent}; }
-BINARY operator+(A a, Dual<B> b) { return b + a; }
-BINARY operator-(Dual<A> a, B b) { return Dual{a.value - b, a.tangent}; }
-BINARY operator-(A a, Dual<B> b) { return Dual{a - b.value, -b.tangent}; }
-BINARY operator*(Dual<A> a, B b) { return Dual{a.value * b, a.tangent * b}; }
-BINARY operator*(A a, Dual<B> b) { return b * a; }
-#undef BINARY
-
-// sum += a b, in fused multiply-adds alone.
-template <class S, class A, class B> INLINE void add_product(S& sum, A a, B b) { sum += a * b; }
-template <class S, class A, class B> INLINE void add_product(Dual<S>& sum, Dual<A> a, Dual<B> b) {
-    sum.value += a.value * b.value;
-    sum.tangent += a.tangent * b.value;
-    sum.tangent += a.value * b.tangent;
-}
-
-using std::cos, std::exp, std::sin, std::sqrt;
-using Wide = Dual<double>;
-INLINE double inverse(double x) { return 1 / x; }
-INLINE Wide chain(double value, double slope, Wide x) { return {value, slope * x.tangent}; }
-INLINE Wide inverse(Wide x) { return chain(1 / x.value, -1 / (x.value * x.value), x); }
-INLINE Wide sqrt(Wide x) { return chain(sqrt(x.value), 0.5 / sqrt(x.value), x); }
-INLINE Wide sin(Wide x) { return chain(sin(x.value), cos(x.value), x); }
-INLINE Wide cos(Wide x) { return chain(cos(x.value), -sin(x.value), x); }
-INLINE Wide exp(Wide x) {
-    const double y = exp(x.value);
-    return chain(y, y, x);
-}
-
-template <class T> INLINE T value(T x) { return x; }
-template <class T> INLINE T value(Dual<T> x) { return x.value; }
-template <class T> INLINE T tangent(T) { return T{}; }
-template <class T> INLINE T tangent(Dual<T> x) { return x.tangent; }
 
 // This pass's kind of T.
 template <class T> using Pass = std::conditional_t<training, Dual<T>, T>;

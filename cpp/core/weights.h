@@ -1,12 +1,16 @@
 // The caller's weights, cut by input and packed for the products; and their gradients.
 #pragma once
-#include "runtime.h"
+#include "arena.h"
 
 namespace {
 
-// A run of rows of one of the caller's arrays.
-struct Weight {
-    Index array = 0, first_row = 0, rows = 0, columns = 0;
+// A run of rows of a weight and of its gradient, as the caller lays them out.
+struct Rows {
+    Real *values = nullptr, *gradients = nullptr;
+    Index rows = 0, columns = 0;
+};
+
+struct Weight : Rows {
     Packed forward, backward;  // itself, and its transpose
     Index gradient = 0;        // where its gradient starts among a thread's gradients
 
@@ -15,86 +19,6 @@ struct Weight {
 
 struct Linear {
     Weight matrix, bias;
-};
-
-// Reads the caller's arrays in order. Each family derives its weights from this.
-class WeightReader {
-  public:
-    Index gradient_size = 0;
-
-    WeightReader(const Call& call, Arena& arena) : call_(call), arena_(arena) {}
-
-    Weight rows(Index count, Index columns) {
-        require(array_ < call_.weight_count, "there are fewer weights than the model has");
-        const Array& array = call_.weights[array_];
-        require(array.data && columns > 0 && array.columns == columns && row_ + count <= array.rows,
-                "a weight has the wrong shape");
-        if (training) {
-            const Array& out = call_.weight_gradients[array_];
-            require(out.data && out.rows == array.rows && out.columns == columns,
-                    "a weight's gradient has the wrong shape");
-        }
-        const Weight w{array_,
-                       row_,
-                       count,
-                       columns,
-                       {arena_.take<Real>(count * padded(columns)), count, padded(columns)},
-                       {arena_.take<Real>(columns * padded(count)), columns, padded(count)},
-                       gradient_size};
-        gradient_size += count * padded(columns);
-        row_ += count;
-        if (row_ == array.rows) ++array_, row_ = 0;
-        return all_.emplace_back(w);
-    }
-
-    Weight bias(Index width) {
-        require(row_ == 0, "a weight has too many rows");
-        return rows(1, width);
-    }
-
-    Linear linear(Index inputs, Index outputs) { return {rows(inputs, outputs), bias(outputs)}; }
-
-    void finish() const {
-        require(array_ == call_.weight_count, "there are more weights than the model has");
-    }
-
-    void pack(Index thread) const {
-        for_share(thread, [&](const Weight& w) {
-            const Real* source = start(call_.weights, w);
-            w.forward.pack(source, w.columns, w.columns, 1);
-            w.backward.pack(source, w.rows, 1, w.columns);
-        });
-    }
-
-    // Adds the threads' gradients up, always in the same order.
-    void write_gradients(Index thread, const std::vector<const Real*>& parts) const {
-        for_share(thread, [&](const Weight& w) {
-            for (Index r = 0; r < w.rows; ++r) {
-                Real* __restrict out = start(call_.weight_gradients, w) + r * w.columns;
-                std::fill(out, out + w.columns, 0);
-                for (const Real* part : parts) {
-                    const Real* in = part + w.gradient + r * w.forward.width;
-                    for (Index c = 0; c < w.columns; ++c) out[c] += in[c];
-                }
-            }
-        });
-    }
-
-  private:
-    const Call& call_;
-    Arena& arena_;
-    std::vector<Weight> all_;
-    Index array_ = 0, row_ = 0;  // how far the caller's arrays have been read
-
-    static Real* start(const Array* arrays, const Weight& w) {
-        return static_cast<Real*>(arrays[w.array].data) + w.first_row * w.columns;
-    }
-
-    template <class Work> void for_share(Index thread, const Work& work) const {
-        for (const Weight& w : all_) {
-            if (w.gradient * call_.threads / gradient_size == thread) work(w);
-        }
-    }
 };
 
 // One thread's share of the weights' gradients. In the force pass these calls compile to nothing.
@@ -118,6 +42,105 @@ struct Learner {
         matrix(w, x, dy, rows);
         multiply(dx, dy, w.backward, rows, write);
     }
+};
+
+// Reads the caller's weights by name. Each family derives its own from this.
+class WeightReader {
+  public:
+    WeightReader(const Call& call, Arena& arena) : call(call), arena(arena) {
+        Index before = 0;
+        for (Index k = 0; k < call.weight_count; ++k) {
+            const auto& [name, array] = call.weights[k];
+            Real* gradients = training ? call.weight_gradients.as<Real>() + before : nullptr;
+            unread[name] = {array.as<Real>(), gradients, array.rows, array.columns};
+            before += array.rows * array.columns;
+        }
+        require(!training || before == call.weight_gradients.rows, "gradients are misshapen");
+    }
+
+    // The next `count` rows of that weight.
+    Rows take(const std::string& name, Index count, Index columns) {
+        const auto found = unread.find(name);
+        if (found == unread.end() || found->second.columns != columns || found->second.rows < count)
+            throw std::invalid_argument("the weight '" + name + "' is missing or misshapen");
+        Rows& rest = found->second;
+        const Rows taken{rest.values, rest.gradients, count, columns};
+        rest.values += count * columns;
+        if (training) rest.gradients += count * columns;
+        rest.rows -= count;
+        if (!rest.rows) unread.erase(found);
+        return taken;
+    }
+
+    Weight packed(const Rows& w) {
+        const Packed forward{arena.take<Real>(w.rows * padded(w.columns)), w.rows,
+                             padded(w.columns)};
+        const Packed backward{arena.take<Real>(w.columns * padded(w.rows)), w.columns,
+                              padded(w.rows)};
+        all.push_back({w, forward, backward, gradient_size});
+        gradient_size += w.rows * padded(w.columns);
+        return all.back();
+    }
+
+    Weight rows(const std::string& name, Index count, Index columns) {
+        return packed(take(name, count, columns));
+    }
+    Linear linear(const std::string& name, Index inputs, Index outputs) {
+        return {rows(name + ".weight", inputs, outputs), rows(name + ".bias", 1, outputs)};
+    }
+
+    void require_all_read() const {
+        if (unread.empty()) return;
+        const std::string name(unread.begin()->first);
+        throw std::invalid_argument("the weight '" + name + "' is unexpected or misshapen");
+    }
+
+    // For the next thread, once all weights are read.
+    Learner new_learner() {
+        return learners.emplace_back(Learner{arena.take<Real>(training ? gradient_size : 0)});
+    }
+
+    // Before a sweep.
+    void prepare() const {
+        if (call.weights_packed && !training) return;
+        in_parallel(call.threads, [&](Index thread) {
+            if (training) std::fill_n(learners[thread].gradients, gradient_size, 0);
+            for (const Weight& w : all) {
+                if (call.weights_packed || thread_of(w) != thread) continue;
+                w.forward.pack(w.values, w.columns, w.columns, 1);
+                w.backward.pack(w.values, w.rows, 1, w.columns);
+            }
+        });
+    }
+
+    // After one: adds the threads' gradients up, always in the same order.
+    void write_gradients() const {
+        in_parallel(call.threads, [&](Index thread) {
+            for (const Weight& w : all) {
+                if (thread_of(w) != thread) continue;
+                for (Index r = 0; r < w.rows; ++r) {
+                    Real* __restrict out = w.gradients + r * w.columns;
+                    std::fill_n(out, w.columns, 0);
+                    for (const Learner& part : learners) {
+                        const Real* in = part.gradients + w.gradient + r * w.forward.width;
+                        for (Index c = 0; c < w.columns; ++c) out[c] += in[c];
+                    }
+                }
+            }
+        });
+    }
+
+  protected:
+    const Call& call;
+    Arena& arena;
+
+  private:
+    std::map<std::string_view, Rows> unread;
+    std::vector<Weight> all;
+    std::vector<Learner> learners;
+    Index gradient_size = 0;
+
+    Index thread_of(const Weight& w) const { return w.gradient * call.threads / gradient_size; }
 };
 
 // y = x w + bias

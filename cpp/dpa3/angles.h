@@ -9,8 +9,6 @@
 #pragma once
 #include "geometry.h"
 
-namespace {
-
 class AngleBlock {
   public:
     AngleBlock(const State& state, const Worker& worker, const Atom& atom)
@@ -36,12 +34,16 @@ class AngleBlock {
         while (kept > 0 && !s.layers[kept].angles_kept) --kept;
         for (Index i = kept; i < l + w.updates_angles; ++i) project_self(i);
         project_message(l);
-        worker.dmessage_terms.second.clear(n), worker.dself_terms.second.clear(n);
+        worker.dmessage_terms.second.clear(n);
+        worker.dself_terms.second.clear(n);
         if (!training) worker.dswitch.clear(n);
 
         for (Index j = 0; j < n; ++j) {
             Matrix a = kept ? row(s.layers[kept].angles, j) : basis(j);
-            for (Index i = kept; i < l; ++i) update(i, j, a, worker.angles), a = worker.angles;
+            for (Index i = kept; i < l; ++i) {
+                update(i, j, a, worker.angles);
+                a = worker.angles;
+            }
 
             sum_messages_backward(j, message_z(Sweep::backward, l, j, a), dsums.from(j));
             worker.learn.matrix(w.angle_message.angle, a, worker.message_z, n);
@@ -69,6 +71,7 @@ class AngleBlock {
     const Atom& atom;
     const Index n;
     const EdgeShape* const shapes;
+    const Real cosine_scale = s.model.cosine_scale;
 
     Matrix row(Matrix angles, Index j) const { return angles.from(atom.angle + j * n); }
 
@@ -86,7 +89,7 @@ class AngleBlock {
     Matrix basis(Index j) const {
         const Matrix out = worker.basis;
         for (Index k = 0; k < n; ++k) {
-            chebyshev(dot(shapes[j].u, shapes[k].u), s.model.angle_functions,
+            chebyshev(dot(shapes[j].u, shapes[k].u) * cosine_scale, s.model.angle_functions,
                       [&](Index i, Number b) { out.set_one(k, i, b); });
         }
         return out;
@@ -105,10 +108,12 @@ class AngleBlock {
         Number du[3] = {};
         for (Index k = 0; k < n; ++k) {
             Number dcosine{};
-            chebyshev(Dual<Real>{value(dot(shapes[j].u, shapes[k].u)), 1}, s.model.angle_functions,
+            chebyshev(Dual<Real>{value(dot(shapes[j].u, shapes[k].u)) * cosine_scale, cosine_scale},
+                      s.model.angle_functions,
                       [&](Index i, Dual<Real> b) { dcosine += dbasis.get_one(k, i) * b.tangent; });
             for (int x = 0; x < 3; ++x) {
-                du[x] += dcosine * shapes[k].u[x], dshapes[k].u[x] += dcosine * shapes[j].u[x];
+                du[x] += dcosine * shapes[k].u[x];
+                dshapes[k].u[x] += dcosine * shapes[j].u[x];
             }
         }
         for (int x = 0; x < 3; ++x) dshapes[j].u[x] += du[x];
@@ -173,7 +178,9 @@ class AngleBlock {
             dfirst.clear(1);
         }
         INLINE void operator()(Index k, Index c, Lanes dz) const {
-            z.set(k, c, dz), dsecond.add(k, c, dz), dfirst.add(0, c, dz);
+            z.set(k, c, dz);
+            dsecond.add(k, c, dz);
+            dfirst.add(0, c, dz);
         }
     };
 
@@ -197,9 +204,13 @@ class AngleBlock {
     void update(Index l, Index j, Matrix a, Matrix out) const {
         const LayerWeights& w = s.weights.layers[l];
         const Matrix z = self_z(Sweep::forward, l, j, a);
-        if (l == 0) multiply(out, a, s.weights.angle_embedding.forward, n), a = out;
+        if (l == 0) {
+            multiply(out, a, s.weights.angle_embedding.forward, n);
+            a = out;
+        }
         of_q(z, worker.self_terms[l], j, [=, &w](Index k, Index c, Activated phi) INLINED {
-            a.prefetch(k + n, c), out.prefetch(k + n, c);
+            a.prefetch(k + n, c);
+            out.prefetch(k + n, c);
             out.set(k, c, a.get(k, c) + phi.y * w.angle_self_scale[c]);
         });
     }
@@ -217,5 +228,3 @@ class AngleBlock {
         });
     }
 };
-
-}  // namespace

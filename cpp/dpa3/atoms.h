@@ -1,9 +1,6 @@
 // Where each atom's edges and angles lie.
 #pragma once
-#include "graph/far_ends.h"
-#include "model.h"
-
-namespace {
+#include "weights.h"
 
 struct Atom {
     Index index;
@@ -17,7 +14,8 @@ struct AngleGraph : Graph {
     std::vector<Atom> atoms;
     Index close_count = 0, angle_count = 0, most_close = 0;
 
-    AngleGraph(const Call& call, const Model& m) : Graph(call) {
+    AngleGraph(Call& call, const DPA3Settings& m) : Graph(call, m.node_dim) {
+        call.needs_order = true;
         atoms.reserve(atom_count);
         for (Index i = 0; i < atom_count; ++i) {
             Index width = 0;
@@ -26,12 +24,13 @@ struct AngleGraph : Graph {
                 width += sqrt(dot(d, d)) < m.angle_cutoff;
             }
             atoms.push_back({i, offsets[i], edges_of(i), close_count, width, angle_count});
-            close_count += width, angle_count += width * width;
+            close_count += width;
+            angle_count += width * width;
             most_close = std::max(most_close, width);
         }
     }
 
-    std::vector<Index> split(Index parts, const Model& m) const {
+    std::vector<Index> split(Index parts, const DPA3Settings& m) const {
         const double n = m.node_dim, e = m.edge_dim, a = m.angle_dim;
         return Graph::split(parts, [&](Index i) {
             return n * (n + e) * (m.axis_dim + 2) + atoms[i].edges * (e + 16) * (n + e) +
@@ -39,5 +38,3 @@ struct AngleGraph : Graph {
         });
     }
 };
-
-}  // namespace

@@ -8,8 +8,6 @@
 #pragma once
 #include "angles.h"
 
-namespace {
-
 class EdgeBlock {
   public:
     EdgeBlock(const State& state, const Worker& worker, const Atom& atom, Index l)
@@ -86,7 +84,8 @@ class EdgeBlock {
             Lanes sum{};
             for (Index k = 0; k < atom.edges; ++k) {
                 const Lanes x = dz.get(k, c);
-                sum += x, dneighbor.add(far_end(k), c, x);
+                sum += x;
+                dneighbor.add(far_end(k), c, x);
             }
             down.set(atom.index, c, sum);
         }
@@ -141,7 +140,8 @@ class EdgeBlock {
                     Lanes sum = df.get(0, c);
                     for (int x = 0; x < 3; ++x) {
                         const Lanes dh = dmoments.get(3 * atom.index + x, c);
-                        sum += dh * shape.w[x], dw[x] += dh * f.get(0, c);
+                        sum += dh * shape.w[x];
+                        dw[x] += dh * f.get(0, c);
                     }
                     df.set(0, c, sum);
                 }
@@ -179,7 +179,8 @@ class EdgeBlock {
         });
         of_p(edge_product(Sweep::forward, layer.edge_self_z, w.edge_self), layer.terms.edge_own,
              layer.terms.edge_neighbor, [=](Index k, Index c, Activated phi) INLINED {
-                 e.prefetch(k + atom.edges, c), next.prefetch(k + atom.edges, c);
+                 e.prefetch(k + atom.edges, c);
+                 next.prefetch(k + atom.edges, c);
                  next.set(k, c,
                           e.get(k, c) + phi.y * w.edge_self_scale[c] + update.get(m_row(k), c));
              });
@@ -208,7 +209,8 @@ class EdgeBlock {
         const Matrix dz = narrowed(worker.edge_z, z.width);
         of_p(z, layer.terms.edge_own, layer.terms.edge_neighbor,
              [=](Index k, Index c, Activated phi) INLINED {
-                 e.prefetch(k + atom.edges, c), de.prefetch(k + atom.edges, c);
+                 e.prefetch(k + atom.edges, c);
+                 de.prefetch(k + atom.edges, c);
                  const Lanes d = de.get(k, c);
                  dz.set(k, c, d * w.edge_self_scale[c] * phi.slope);
                  worker.learn.vector(w.edge_self_scale, c, d * phi.y);
@@ -226,12 +228,11 @@ class EdgeBlock {
             const Number t = shapes[j].t * norm;
             Lanes dt{};
             for (Index c = 0; c < dm.width; c += lanes) {
-                dt += dm.get(j, c) * sums.get(j, c), dm.set(j, c, dm.get(j, c) * t);
+                dt += dm.get(j, c) * sums.get(j, c);
+                dm.set(j, c, dm.get(j, c) * t);
             }
             if (!training) s.dshapes[atom.edge + j].t += sum_lanes(dt) * norm;
         }
         AngleBlock(s, worker, atom).backward(l, dm);
     }
 };
-
-}  // namespace

@@ -2,8 +2,6 @@
 #pragma once
 #include "geometry.h"
 
-namespace {
-
 // Calls use(k, column, x, gate): x is the feature before its gate, with its slope by L's output.
 template <class Use>
 INLINE void for_first_features(const State& s, const Atom& atom, Matrix z, const Use& use) {
@@ -14,7 +12,7 @@ INLINE void for_first_features(const State& s, const Atom& atom, Matrix z, const
         const Index j = s.graph.neighbors[atom.edge + k];
         use(k, c, x, pair ? one + own.get(atom.index, c) + neighbor.get(j, c) : one);
     };
-    if (s.model.radial_basis == inverse_basis)
+    if (s.model.radial_basis == s.model.inverse)
         return activate(s.model.activation, atom.edges, z, gated);
     for (Index k = 0; k < atom.edges; ++k) {
         for (Index c = 0; c < z.width; c += lanes) gated(k, c, {z.get(k, c), one});
@@ -35,7 +33,7 @@ inline void embed_edges_backward(const State& s, const Worker& worker, const Ato
     const Linear& w = s.weights.edge_embedding;
     const Matrix de = s.dedges.from(atom.edge), z = worker.update;
     // Otherwise nothing below depends on z: the gate does not move with the atoms.
-    if (training || s.model.radial_basis == inverse_basis) {
+    if (training || s.model.radial_basis == s.model.inverse) {
         measure_edges(s, worker, atom);
         affine(z, worker.radial, w.matrix, w.bias, atom.edges);
     }
@@ -55,5 +53,3 @@ inline void embed_edges_backward(const State& s, const Worker& worker, const Ato
     multiply(worker.radial, de, w.matrix.backward, atom.edges);
     write_gradient(s, atom, worker.radial);
 }
-
-}  // namespace

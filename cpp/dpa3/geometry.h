@@ -2,8 +2,6 @@
 #pragma once
 #include "state.h"
 
-namespace {
-
 constexpr double sigma = 0.3, softening = 1e-6;
 
 // The functions of r are templates. Called with r + ε, they give their own derivatives.
@@ -19,7 +17,7 @@ template <class T> T fade(T r, double start, double end, bool exponential) {
 template <class T> struct Radial {
     T s, t, w, u;  // as in EdgeShape, but w and u still have to be multiplied by the edge vector
 
-    Radial(T r, const Model& m, bool close) {
+    Radial(T r, const DPA3Settings& m, bool close) {
         const T over_r = inverse(r);
         s = fade(r, m.switch_start, m.cutoff, m.exponential_switch);
         t = close ? fade(r, m.angle_switch_start, m.angle_cutoff, m.exponential_switch) : T{};
@@ -30,9 +28,10 @@ template <class T> struct Radial {
 };
 
 // Calls use(index, value) for each radial basis function.
-template <class T, class Use> INLINE void radial_basis(T r, T s, const Model& m, const Use& use) {
-    if (m.radial_basis == distance_basis) return use(0, r);
-    if (m.radial_basis == inverse_basis) return use(0, s * inverse(r) * (1 / sigma));
+template <class T, class Use>
+INLINE void radial_basis(T r, T s, const DPA3Settings& m, const Use& use) {
+    if (m.radial_basis == m.distance) return use(0, r);
+    if (m.radial_basis == m.inverse) return use(0, s * inverse(r) * (1 / sigma));
     const T angle = r * (M_PI / m.cutoff), twice_cosine = cos(angle) * 2.0;
     T before{}, current = sin(angle) * inverse(r) * m.cutoff;
     for (Index n = 0; n < m.radial_functions; ++n) {
@@ -63,9 +62,12 @@ inline void measure_edges(const State& s, const Worker& worker, const Atom& atom
         const Pass<double> r = sqrt(dot(d, d));
         const Radial f(r, s.model, k < atom.width);
         EdgeShape& shape = s.shapes[atom.edge + k];
-        shape.s = narrow(f.s), shape.t = narrow(f.t);
-        for (int x = 0; x < 3; ++x)
-            shape.w[x] = narrow(f.w * d[x]), shape.u[x] = narrow(f.u * d[x]);
+        shape.s = narrow(f.s);
+        shape.t = narrow(f.t);
+        for (int x = 0; x < 3; ++x) {
+            shape.w[x] = narrow(f.w * d[x]);
+            shape.u[x] = narrow(f.u * d[x]);
+        }
         radial_basis(r, f.s, s.model, [&](Index n, auto b) { radial.set_one(k, n, narrow(b)); });
     }
 }
@@ -90,5 +92,3 @@ inline void write_gradient(const State& s, const Atom& atom, Matrix dradial) {
         }
     }
 }
-
-}  // namespace

@@ -10,8 +10,6 @@
 #include "embedding.h"
 #include "nodes.h"
 
-namespace {
-
 template <class Work> void for_atoms(const State& s, const Worker& worker, const Work& work) {
     for (Index i = 0; i < worker.count; ++i) work(s.graph.atoms[worker.begin + i]);
 }
@@ -27,7 +25,7 @@ inline void read_nodes(const State& s, Index first, Index count) {
     const Matrix nodes = s.layers[0].nodes;
     nodes.from(first).clear(count);
     for_node_features(s, first, count, [&](Index i, Index c, Index place) {
-        nodes.set_one(i, c, make<Real>(static_cast<const Real*>(s.call.nodes.data)[place], 0));
+        nodes.set_one(i, c, make<Real>(s.call.nodes.as<Real>()[place], 0));
     });
 }
 
@@ -45,11 +43,10 @@ inline void sweep(const State& s, const std::vector<Worker>& workers) {
             work(workers[t], s.graph.atom_count + first, end - first);
         });
     };
-    if (!call.weights_packed)
-        in_parallel(call.threads, [&](Index thread) { s.weights.pack(thread); });
+    if (!call.weights_packed) s.weights.fold();
+    s.weights.prepare();
 
     step([&](const Worker& worker) {
-        if (training) std::fill_n(worker.learn.gradients, s.weights.gradient_size, 0);
         read_nodes(s, worker.begin, worker.count);
         NodeBlock(s, worker, 0).project();
     });
@@ -94,15 +91,10 @@ inline void sweep(const State& s, const std::vector<Worker>& workers) {
         s.ghosts.fold(s.dnodes);
     }
 
-    std::vector<const Real*> gradients;
-    for (const Worker& worker : workers) gradients.push_back(worker.learn.gradients);
-    in_parallel(call.threads, [&](Index thread) {
-        s.weights.write_gradients(thread, gradients);
-        for_node_features(s, workers[thread].begin, workers[thread].count,
-                          [&](Index i, Index c, Index place) {
-                              static_cast<Real*>(call.node_gradient.data)[place] =
-                                  tangent(s.dnodes.get_one(i, c));
-                          });
+    s.weights.write_gradients();
+    s.weights.fold_backward();
+    for_node_features(s, 0, s.graph.atom_count, [&](Index i, Index c, Index place) {
+        call.node_gradient.as<Real>()[place] = tangent(s.dnodes.get_one(i, c));
     });
 }
 
@@ -118,5 +110,3 @@ inline Status run(Call& call) {
     sweep(state, workers);
     return done;
 }
-
-}  // namespace

@@ -6,8 +6,6 @@
 #pragma once
 #include "state.h"
 
-namespace {
-
 class NodeBlock {
   public:
     NodeBlock(const State& state, const Worker& worker, Index l)
@@ -52,7 +50,8 @@ class NodeBlock {
         };
         collect(s.dnodes, &Worker::dneighbor);
         for_neighbor_terms(s.dterms, [&](Matrix dterm, const Weight& matrix, auto share) {
-            dterm.from(first).clear(count), collect(dterm, share);
+            dterm.from(first).clear(count);
+            collect(dterm, share);
             worker.learn.through(matrix, layer.nodes.from(first), s.dnodes.from(first),
                                  dterm.from(first), count);
         });
@@ -97,7 +96,8 @@ class NodeBlock {
         worker.learn.through(w.node_self.matrix, n, dn, dself, rows);
 
         worker.learn.bias(w.node_symmetric_bias, dsymmetric, rows);
-        moments(s.dsums, 0).clear(3 * rows), moments(s.dsums, s.model.axis_dim).clear(3 * rows);
+        moments(s.dsums, 0).clear(3 * rows);
+        moments(s.dsums, s.model.axis_dim).clear(3 * rows);
         for (Index part = 0; part < 2 * s.model.axis_dim; ++part) {
             const Weight& matrix = w.node_symmetric[part];
             const Matrix dsym = narrowed(worker.node_b, matrix.rows);
@@ -173,11 +173,10 @@ class NodeBlock {
             Lanes dalong{};
             for (Index c = 0; c < h.width; c += lanes) {
                 const Lanes d = dout.get(row / 3, c);
-                dh.add(row, c, d * along), dalong += d * h.get(row, c);
+                dh.add(row, c, d * along);
+                dalong += d * h.get(row, c);
             }
             dh.add_one(row, axis, sum_lanes(dalong) * third);
         }
     }
 };
-
-}  // namespace

@@ -2,9 +2,6 @@
 // A name starting with d is the derivative of the total energy by that quantity.
 #pragma once
 #include "atoms.h"
-#include "weights.h"
-
-namespace {
 
 struct EdgeShape {
     Number s, t;  // the edge and angle switches
@@ -18,7 +15,7 @@ struct NodeTerms {
     Matrix message_own, message_neighbor, edge_own, edge_neighbor, angle_message_own, angle_own;
     Matrix pair_own, pair_neighbor;  // of the pair embedding, which goes with the first layer
 
-    NodeTerms(Arena& arena, const Model& m, const Graph& g, bool pair)
+    NodeTerms(Arena& arena, const DPA3Settings& m, const Graph& g, bool pair)
         : message_own(arena.matrix(g.atom_count, m.node_dim)),
           message_neighbor(arena.matrix(g.all_count, m.node_dim)),
           edge_own(arena.matrix(g.atom_count, m.edge_dim)),
@@ -34,7 +31,7 @@ struct EdgeSums {
     Matrix message;                         // Σ_j s φ(L(p))
     Matrix edge_moments, neighbor_moments;  // H(e) and H(n): three rows for each atom
 
-    EdgeSums(Arena& arena, const Model& m, Index atoms)
+    EdgeSums(Arena& arena, const DPA3Settings& m, Index atoms)
         : message(arena.matrix(atoms, m.node_dim)),
           edge_moments(arena.matrix(3 * atoms, m.edge_dim)),
           neighbor_moments(arena.matrix(3 * atoms, m.node_dim)) {}
@@ -50,7 +47,7 @@ struct LayerState {
     // The products e W and a W. Without data, the backward sweep computes them again.
     Matrix node_message_z, edge_self_z, angle_message_z, angle_self_z;
 
-    LayerState(Arena& arena, const Model& m, const AngleGraph& g, const LayerWeights& w)
+    LayerState(Arena& arena, const DPA3Settings& m, const AngleGraph& g, const LayerWeights& w)
         : nodes(arena.matrix(g.all_count, m.node_dim)),
           edges(arena.matrix(g.edge_count, m.edge_dim)),
           terms(arena, m, g, w.with_pair),
@@ -62,10 +59,10 @@ struct LayerState {
 
 struct State {
     const Call& call;
-    const Model& model;
+    const DPA3Settings model;
     const AngleGraph graph;
     Arena arena;
-    const Weights weights;  // first in the arena, so they stay in place from call to call
+    Weights weights;  // first in the arena, so they stay in place from call to call
     const Ghosts ghosts;
     EdgeShape *shapes, *dshapes;
     std::vector<LayerState> layers;
@@ -73,9 +70,9 @@ struct State {
     NodeTerms dterms;
     EdgeSums dsums;
 
-    explicit State(const Call& c)
+    explicit State(Call& c)
         : call(c),
-          model(checked_model(c)),
+          model{c.kernels->settings},
           graph(c, model),
           arena(c.workspace),
           weights(c, model, arena),
@@ -159,14 +156,15 @@ struct Worker {
         for (Matrix* x : {&m, &update, &dupdate}) *x = arena.matrix(edges, e);
         for (Matrix* x : {&basis, &dbasis}) *x = arena.matrix(close, s.model.angle_functions);
         for (Matrix* x : {&angles, &self_z}) *x = arena.matrix(close, a);
-        message_z = arena.matrix(close, e), dswitch = arena.matrix(edges, lanes);
+        message_z = arena.matrix(close, e);
+        dswitch = arena.matrix(edges, lanes);
         for (Index l = 0; l + 2 < s.model.layers; ++l) self_terms.emplace_back(arena, close, a);
 
         for (Matrix* x : {&node_a, &node_b}) *x = arena.matrix(count, widest);
         for (Matrix* x : {&dmessage_neighbor, &dneighbor}) *x = arena.matrix(atoms, n);
         dedge_neighbor = arena.matrix(atoms, e);
         dpair_neighbor = arena.matrix(training && s.model.pair_embedding ? atoms : 0, e);
-        learn.gradients = arena.take<Real>(training ? s.weights.gradient_size : 0);
+        learn = s.weights.new_learner();
     }
 
     Matrix own(Matrix of_atoms) const { return of_atoms.from(begin); }
@@ -183,5 +181,3 @@ INLINE Matrix product(Sweep sweep, Matrix kept, Index first, Matrix scratch, Mat
 
 // Scratch space reused for narrower rows.
 INLINE Matrix narrowed(Matrix scratch, Index width) { return {scratch.data, padded(width)}; }
-
-}  // namespace

@@ -4,8 +4,6 @@
 #pragma once
 #include "features.h"
 
-namespace {
-
 // x is either the outer product of two features...
 struct Outer {
     Matrix first, second, dfirst, dsecond;
@@ -17,15 +15,18 @@ struct EdgeSums {
     Index rows;  // for each b
 };
 
-struct Terms {  // of one path: those whose coefficient can differ from zero
+struct PathTerms {  // of one path: those whose coefficient can differ from zero
     int count = 0, i[64] = {}, j[64] = {}, k[64] = {};
 
-    constexpr Terms(int l1, int l2, int l3) {
+    constexpr PathTerms(int l1, int l2, int l3) {
         for (int a = 0; a <= 2 * l1; ++a) {
             for (int b = 0; b <= 2 * l2; ++b) {
                 for (int c = 0; c <= 2 * l3; ++c) {
-                    if (orders_couple(a - l1, b - l2, c - l3))
-                        i[count] = a, j[count] = b, k[count++] = c;
+                    if (orders_couple(a - l1, b - l2, c - l3)) {
+                        i[count] = a;
+                        j[count] = b;
+                        k[count++] = c;
+                    }
                 }
             }
         }
@@ -52,10 +53,12 @@ template <int l1, int l2, int l3> struct Path {
     NOINLINE void backward(const Learner& learn, const Outer x, const Matrix dy) const {
         for_vectors(dy, [&](int atom, Index c) INLINED {
             Lanes a[n1], b[n2], dout[n3], da[n1] = {}, db[n2] = {}, dweight{};
-            load(a, x.first, row<l1>(atom), c), load(b, x.second, row<l2>(atom), c);
+            load(a, x.first, row<l1>(atom), c);
+            load(b, x.second, row<l2>(atom), c);
             load(dout, dy, row<l3>(atom), c);
             for_terms([&](int i, int j, int k, Real g) INLINED {
-                add_product(da[i], dout[k] * g, b[j]), add_product(db[j], dout[k] * g, a[i]);
+                add_product(da[i], dout[k] * g, b[j]);
+                add_product(db[j], dout[k] * g, a[i]);
             });
             const Vec w = weight[c] * scale;
             UNROLLED(i, n1) x.dfirst.add(row<l1>(atom) + i, c, da[i] * w);
@@ -95,7 +98,7 @@ template <int l1, int l2, int l3> struct Path {
 
     // Calls use(i, j, k, coefficient), with each index counted within its degree.
     template <class Use> INLINE void for_terms(const Use& use) const {
-        static constexpr Terms terms(l1, l2, l3);
+        static constexpr PathTerms terms(l1, l2, l3);
 #pragma GCC unroll 64
         for (int t = 0; t < terms.count; ++t) {
             const int i = terms.i[t], j = terms.j[t], k = terms.k[t];
@@ -105,7 +108,8 @@ template <int l1, int l2, int l3> struct Path {
 
     INLINE void contract(Outer x, int atom, Index c, Lanes (&sum)[n3]) const {
         Lanes a[n1], b[n2];
-        load(a, x.first, row<l1>(atom), c), load(b, x.second, row<l2>(atom), c);
+        load(a, x.first, row<l1>(atom), c);
+        load(b, x.second, row<l2>(atom), c);
         for_terms([&](int i, int j, int k, Real g)
                       INLINED { add_product(sum[k], a[i] * g, b[j]); });
     }
@@ -120,11 +124,15 @@ template <int l1, int l2, int l3> struct Path {
 class Couple {
   public:
     Couple() = default;
-    Couple(WeightReader& reader, Index width, int first, int second, int result) : result(result) {
+    Couple(WeightReader& reader, const std::string& name, Index width, int first, int second,
+           int result)
+        : result(result) {
         for (int id = 0; id < 64; ++id) {
             const int l3 = id / 16, l1 = id / 4 % 4, l2 = id % 4;
             if (l1 > first || l2 > second || l3 > result || !degrees_couple(l1, l2, l3)) continue;
-            ids.push_back(id), weights.push_back(reader.rows(1, width)), ++counts[l3];
+            ids.push_back(id);
+            weights.push_back(reader.rows(name, 1, width));
+            ++counts[l3];
         }
     }
 
@@ -152,5 +160,3 @@ class Couple {
         if constexpr (id < 63) for_paths<Input, id + 1>(use, next);
     }
 };
-
-}  // namespace

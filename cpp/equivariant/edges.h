@@ -4,8 +4,6 @@
 #pragma once
 #include "geometry.h"
 
-namespace {
-
 template <int degree> class Edges {
   public:
     Edges(const State& state, Worker& worker, Index l, Index atom)
@@ -21,8 +19,10 @@ template <int degree> class Edges {
           radial(worker.radial.from(
               l + 1 < state.model.layers ? 0 : place * padded(state.graph.most_edges) * degrees)),
           far_rows(worker.ids + count) {
-        for (Index k = 0, edge = s.graph.offsets[atom]; k < count; ++k, ++edge)
-            worker.ids[k] = edge, far_rows[k] = s.graph.neighbors[edge] * sent_size;
+        for (Index k = 0, edge = s.graph.offsets[atom]; k < count; ++k, ++edge) {
+            worker.ids[k] = edge;
+            far_rows[k] = s.graph.neighbors[edge] * sent_size;
+        }
     }
 
     NOINLINE void forward(Matrix sums) const {
@@ -71,8 +71,10 @@ template <int degree> class Edges {
                     const Lanes far = sent.get(far_rows[k] + b, c);
                     Lanes dx[degrees] = {dsum[0]}, dfar = dsent.get(back + b, c);
                     UNROLLED(a, size) if (a) add_product(dx[degree_of(a)], dsum[a], g.y(k, a));
-                    UNROLLED(d, degrees)
-                    add_product(dr[d], dx[d], far), add_product(dfar, dx[d], r[d]);
+                    UNROLLED(d, degrees) {
+                        add_product(dr[d], dx[d], far);
+                        add_product(dfar, dx[d], r[d]);
+                    }
                     dsent.set(back + b, c, dfar);
                 }
                 UNROLLED(d, degrees) {
@@ -155,5 +157,3 @@ template <int degree> class Edges {
         UNROLLED(x, 3) add_gradient(s, l, g.ids[k], x, sum_halves<vector_bytes>(&gradient[x]));
     }
 };
-
-}  // namespace

@@ -1,9 +1,6 @@
 // Equivariant features of a tile of atoms, and Mix, which multiplies their channels.
 #pragma once
-#include "core/weights.h"
 #include "harmonics.h"
-
-namespace {
 
 // So many atoms go through a layer together: enough to fill a matrix product's registers, and few
 // enough to stay in the cache.
@@ -57,5 +54,3 @@ struct Mix {
             learn.through(matrices[l], x, dx, dy.from(l * tile), tile);
     }
 };
-
-}  // namespace

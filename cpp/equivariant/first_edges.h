@@ -6,8 +6,6 @@
 #pragma once
 #include "geometry.h"
 
-namespace {
-
 template <int degree> class FirstEdges {
   public:
     FirstEdges(const State& state, Worker& worker, Index, Index atom)
@@ -64,7 +62,7 @@ template <int degree> class FirstEdges {
     // Calls use(the edges to one element, one of those neighbours) for each element.
     template <class Use> INLINE void for_elements(bool slopes, const Use& use) const {
         const Index* const neighbors = s.graph.neighbors;
-        const Index* const types = static_cast<const Index*>(s.call.types.data);
+        const Index* const types = s.call.types.as<Index>();
         Index left = s.graph.edges_of(atom);
         Index *const chosen = worker.ids, *const rest = chosen + left;
         std::iota(rest, rest + left, s.graph.offsets[atom]);
@@ -115,7 +113,8 @@ template <int degree> class FirstEdges {
                     splat(has(0) ? *ddensity.place(0, n) : 0)};  // two, so that neither waits
                 UNROLLED(a, size) if (a && has(a)) {
                     const Real d = *ddensity.place(a, n);
-                    dy[a] += d * basis, dbasis[a % 2] += d * vec(e.y[0][a]);
+                    dy[a] += d * basis;
+                    dbasis[a % 2] += d * vec(e.y[0][a]);
                 }
                 dlength += (dbasis[0] + dbasis[1]) * vec(e.basis[1][n]);
             }
@@ -129,5 +128,3 @@ template <int degree> class FirstEdges {
         }
     }
 };
-
-}  // namespace

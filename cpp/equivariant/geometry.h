@@ -2,8 +2,6 @@
 #pragma once
 #include "state.h"
 
-namespace {
-
 template <int degree> class Geometry {
   public:
     static constexpr int size = components(degree);
@@ -65,7 +63,7 @@ template <int degree> class Geometry {
         UNROLLED(x, 3) out[x] = vec(turned[x]);
     }
 
-    INLINE static void radial_basis(const Model& m, Dual<Vec> r, EdgeLanes& out) {
+    INLINE static void radial_basis(const EquivariantSettings& m, Dual<Vec> r, EdgeLanes& out) {
         constexpr Real one = 1, two = 2;
         const Real rate = -1 / m.radial_length;
         Vec decay[1] = {r.value * Real(rate * M_LOG2E)};
@@ -78,7 +76,8 @@ template <int degree> class Geometry {
         Dual<Vec> current = left * left * left * rest * Real(1 / sqrt(m.edge_norm));
         Dual<Vec> before = current * x;
         for (Index n = 0; n < m.radial_size; ++n) {
-            vec(out.basis[0][n]) = current.value, vec(out.basis[1][n]) = current.tangent;
+            vec(out.basis[0][n]) = current.value;
+            vec(out.basis[1][n]) = current.tangent;
             before = std::exchange(current, x * two * current - before);
         }
     }
@@ -106,5 +105,3 @@ INLINE void add_gradient(const State& s, Index l, Index edge, int x, Real share)
     double& out = edge_row(s.call.gradient, edge)[x];
     out = l + 1 < s.model.layers ? out + share : share;
 }
-
-}  // namespace

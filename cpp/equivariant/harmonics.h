@@ -1,8 +1,5 @@
 // Real spherical harmonics, and the coefficients that couple them: harmonics.py.
 #pragma once
-#include "core/runtime.h"
-
-namespace {
 
 constexpr int most_degree = 3, most_node_degree = 2;
 constexpr int components(int degree) { return (degree + 1) * (degree + 1); }
@@ -20,12 +17,21 @@ INLINE void harmonics(X x, Y y, Z z, const Use& use) {
     };
     const auto cos2 = x * x - y * y, sin2 = x * y * Scalar(2);
     const auto ring = z * z * Scalar(5) - Scalar(1);
-    put(1, 3, y), put(2, 3, z), put(3, 3, x);
-    put(4, 3.75, sin2), put(5, 15, y * z), put(6, 1.25, z * z * Scalar(3) - Scalar(1));
-    put(7, 15, x * z), put(8, 3.75, cos2);
-    put(9, 4.375, x * sin2 + y * cos2), put(10, 26.25, sin2 * z), put(11, 2.625, y * ring);
+    put(1, 3, y);
+    put(2, 3, z);
+    put(3, 3, x);
+    put(4, 3.75, sin2);
+    put(5, 15, y * z);
+    put(6, 1.25, z * z * Scalar(3) - Scalar(1));
+    put(7, 15, x * z);
+    put(8, 3.75, cos2);
+    put(9, 4.375, x * sin2 + y * cos2);
+    put(10, 26.25, sin2 * z);
+    put(11, 2.625, y * ring);
     put(12, 1.75, z * (ring - Scalar(2)));
-    put(13, 2.625, x * ring), put(14, 26.25, cos2 * z), put(15, 4.375, x * cos2 - y * sin2);
+    put(13, 2.625, x * ring);
+    put(14, 26.25, cos2 * z);
+    put(15, 4.375, x * cos2 - y * sin2);
 }
 
 constexpr bool degrees_couple(int l1, int l2, int l3) {
@@ -68,5 +74,3 @@ inline const Gaunt& gaunt() {
     static const Gaunt made;
     return made;
 }
-
-}  // namespace

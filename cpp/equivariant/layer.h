@@ -3,8 +3,6 @@
 #include "edges.h"
 #include "first_edges.h"
 
-namespace {
-
 class Layer {
   public:
     Layer(const State& state, Worker& worker, Index l, Index index)
@@ -167,7 +165,9 @@ class Layer {
     // From dh to du. What passes straight from the old features to the new stays in dh.
     void update_backward() const {
         const Matrix du = worker.du, dq = worker.dp, dz = worker.da;
-        dq.clear(tile * (w.after + 1)), dq.copy(dh, tile), dz.clear(tile);
+        dq.clear(tile * (w.after + 1));
+        dq.copy(dh, tile);
+        dz.clear(tile);
         for_features(1, w.after, width, [&](Index i, Index c, Index owner) {
             const Lanes sigmoid = t.q.get(owner, c), d = dh.get(i, c) * sigmoid;
             du.set(i, c, d);
@@ -200,5 +200,3 @@ class Layer {
         }
     }
 };
-
-}  // namespace

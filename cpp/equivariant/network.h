@@ -3,11 +3,7 @@
 // With plain numbers that is the force pass, and with dual numbers the training pass, as
 // dpa3/network.h explains.
 #pragma once
-#include <atomic>
-
 #include "layer.h"
-
-namespace {
 
 // Calls use(row, column, place in the caller's array) for a tile's first features.
 template <class Use> void for_nodes(const State& s, Index index, const Use& use) {
@@ -19,7 +15,7 @@ template <class Use> void for_nodes(const State& s, Index index, const Use& use)
 
 inline void read_nodes(const State& s, Index index) {
     const Matrix h = s.h[0][index];
-    const Real* nodes = static_cast<const Real*>(s.call.nodes.data);
+    const Real* nodes = s.call.nodes.as<Real>();
     h.clear(tile);
     for_nodes(s, index,
               [&](Index i, Index c, Index at) { h.set_one(i, c, make<Real>(nodes[at], 0)); });
@@ -87,29 +83,28 @@ inline void sweep(const State& s, std::vector<Worker>& workers) {
             }
         });
     };
-    if (training || !call.weights_packed) {
-        in_parallel(call.threads, [&](Index thread) {
-            if (!call.weights_packed) s.weights.pack(thread);
-            if (training) std::fill_n(workers[thread].learn.gradients, s.weights.gradient_size, 0);
-        });
-    }
+    s.weights.prepare();
 
     in_parallel(call.threads, [&](Index t) {
         for (Index i = s.all_tiles * t / call.threads; i < s.all_tiles * (t + 1) / call.threads;
-             ++i)
-            read_nodes(s, i), send(s, workers[t], 0, i);
+             ++i) {
+            read_nodes(s, i);
+            send(s, workers[t], 0, i);
+        }
     });
     for (Index l = 0; l < last; ++l) {
         step(false, [&](Worker& worker, Index index) {
             const Layer layer(s, worker, l, index);
-            layer.forward(), layer.write(s.h[l + 1][index]);
+            layer.forward();
+            layer.write(s.h[l + 1][index]);
             send(s, worker, l + 1, index);
         });
         s.ghosts.fill(s.sent[l + 1].rows);
     }
     step(training || last, [&](Worker& worker, Index index) {
         const Layer layer(s, worker, last, index);
-        layer.forward(), layer.write(worker.fitting.input());
+        layer.forward();
+        layer.write(worker.fitting.input());
         s.dh[index].clear(s.dh.each);
         worker.fitting.run(index * tile, s.atoms_in(index), worker.learn, s.dh[index]);
         layer.backward();
@@ -129,12 +124,10 @@ inline void sweep(const State& s, std::vector<Worker>& workers) {
     step(true, [&](Worker& worker, Index index) {
         send_backward(s, worker, 0, index);
         for_nodes(s, index, [&](Index i, Index c, Index at) {
-            static_cast<Real*>(call.node_gradient.data)[at] = tangent(s.dh[index].get_one(i, c));
+            call.node_gradient.as<Real>()[at] = tangent(s.dh[index].get_one(i, c));
         });
     });
-    std::vector<const Real*> gradients;
-    for (const Worker& worker : workers) gradients.push_back(worker.learn.gradients);
-    in_parallel(call.threads, [&](Index thread) { s.weights.write_gradients(thread, gradients); });
+    s.weights.write_gradients();
 }
 
 inline Status run(Call& call) {
@@ -157,5 +150,3 @@ inline Status run(Call& call) {
     sweep(state, workers);
     return done;
 }
-
-}  // namespace

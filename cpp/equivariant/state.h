@@ -1,12 +1,7 @@
 // What the forward sweep leaves for the backward sweep, and each thread's scratch space.
 // A name starting with d is the derivative of the total energy by that quantity.
 #pragma once
-#include <numeric>
-
-#include "graph/far_ends.h"
 #include "weights.h"
-
-namespace {
 
 // The geometry of `lanes` edges, one in each lane. Index 0 holds values, and the others tangents:
 // by the unit vector's x, y and z (for the basis, by r) in the force pass; along the loss's
@@ -22,10 +17,12 @@ struct Tape {
     Number* norms;
     Matrix sums;  // only training needs them again
 
-    Tape(Arena& arena, const Model& model, const LayerWeights& w) {
+    Tape(Arena& arena, const EquivariantSettings& model, const LayerWeights& w) {
         const auto features = [&](int l) { return arena.matrix(tile_rows(l), model.node_dim); };
-        m = features(model.degree), u = features(w.after);
-        scalars = features(0), z = features(0);
+        m = features(model.degree);
+        u = features(w.after);
+        scalars = features(0);
+        z = features(0);
         gate = arena.matrix(tile * (model.degree + 1), model.node_dim);
         q = arena.matrix(tile * (w.after + 1), model.node_dim);
         for (Index p = 0; p < model.correlation; ++p) {
@@ -50,10 +47,10 @@ struct AllTiles {
 
 struct State {
     const Call& call;
-    const Model& model;
+    const EquivariantSettings model;
     const Graph graph;
     Arena arena;
-    const Weights weights;         // first in the arena, so they stay in place from call to call
+    Weights weights;               // first in the arena, so they stay in place from call to call
     const Index tiles, all_tiles;  // the second with the ghosts
     const Ghosts ghosts;
     std::vector<AllTiles> h;  // each layer's input
@@ -64,17 +61,16 @@ struct State {
     // short there are none, and the backward sweep runs the layer again. That changes no bit.
     std::vector<Tape> tapes;
 
-    explicit State(const Call& c)
+    explicit State(Call& c)
         : call(c),
-          model(checked_model(c)),
-          graph(c),
+          model{c.kernels->settings},
+          graph(c, model.node_dim),
           arena(c.workspace),
           weights(c, model, arena),
           tiles((graph.atom_count + tile - 1) / tile),
           all_tiles((graph.all_count + tile - 1) / tile),
           ghosts(c, graph, arena, model.layers, components(model.node_degree), model.node_dim),
           dh(arena, tiles, model.degree_before(1), model.node_dim) {
-        require_shape(c.types, graph.all_count, 1, "types have the wrong shape");
         for (const LayerWeights& w : weights.layers) {
             h.emplace_back(arena, h.empty() ? all_tiles : tiles, w.before, model.node_dim);
             sent.emplace_back(arena, all_tiles, w.before, model.node_dim);
@@ -117,21 +113,22 @@ struct Worker {
           fitting(s.call, s.weights.fitting, s.arena, tile),
           far_ends(ends) {
         Arena& arena = s.arena;
-        const Model& m = s.model;
+        const EquivariantSettings& m = s.model;
         const Index n = m.node_dim, rows = tile_rows(m.degree);
         for (const LayerWeights& w : s.weights.layers) tapes.emplace_back(arena, m, w);
         dsent = arena.matrix(ends.count * components(m.degree_before(1)), n);
         const Index most = padded(s.graph.most_edges);
-        ids = arena.take<Index>(2 * most), edges = arena.take<EdgeLanes>(most / lanes);
-        basis = arena.matrix(most, m.radial_size), density = arena.matrix(rows, m.radial_size);
+        ids = arena.take<Index>(2 * most);
+        edges = arena.take<EdgeLanes>(most / lanes);
+        basis = arena.matrix(most, m.radial_size);
+        density = arena.matrix(rows, m.radial_size);
         const Index radial_rows = m.layers > 1 ? most * (m.degree + 1) : 0;
-        radial = arena.matrix(tile * radial_rows, n), slopes = arena.matrix(radial_rows, n);
+        radial = arena.matrix(tile * radial_rows, n);
+        slopes = arena.matrix(radial_rows, n);
         sums = arena.matrix(components(m.degree_before(1)) * rows, n);
         packed = arena.take<Lanes>(components(m.degree_before(1)) * components(m.degree) *
                                    padded(n) / lanes);
         for (Matrix* each : {&x, &da, &dp, &dlower, &du}) *each = arena.matrix(rows, n);
-        learn.gradients = arena.take<Real>(training ? s.weights.gradient_size : 0);
+        learn = s.weights.new_learner();
     }
 };
-
-}  // namespace

@@ -1,25 +1,22 @@
-// The network's settings and weights. Names are as in minidp/models/equivariant.
+// The network's settings and weights, by their names in minidp/models/equivariant.
 #pragma once
 #include "couple.h"
-#include "model/fitting.h"
-#include "settings.h"
-
-namespace {
 
 constexpr int most_radial = 32, most_correlation = 4;
 
-using Model = EquivariantModel;
+struct EquivariantSettings {
+    const Settings& s;
+    Index layers = s.size("layers", 1, 64), node_dim = s.size("node_dim");
+    Index degree = s.size("degree", 1, most_degree);
+    Index node_degree = s.size("node_degree", 0, std::min<Index>(degree, most_node_degree));
+    Index correlation = s.size("correlation", 2, most_correlation);
+    Index radial_size = s.size("radial_size", 1, most_radial);
+    double cutoff = s.number("cutoff"), radial_length = s.number("radial_length");
+    double edge_norm = s.number("edge_norm");
+    ActivationSpec activation = s.activation("activation");
 
-inline const Model& checked_model(const Call& call) {
-    const Model& m = *static_cast<const Model*>(call.model);
-    require_sizes(
-        {m.layers, m.node_dim, m.degree, m.node_degree + 1, m.correlation - 1, m.radial_size});
-    require(m.node_dim == call.fitting.node_dim && m.node_degree <= m.degree &&
-                m.degree <= most_degree && m.node_degree <= most_node_degree &&
-                m.correlation <= most_correlation && m.radial_size <= most_radial,
-            "a size of the model is out of range");
-    return m;
-}
+    int degree_before(Index layer) const { return 0 < layer && layer < layers ? node_degree : 0; }
+};
 
 struct LayerWeights {
     int before, after;  // the degrees of its input and its output
@@ -27,46 +24,45 @@ struct LayerWeights {
     Couple couple;
     std::vector<Mix> factors, outputs;
     std::vector<Couple> products;
+
+    LayerWeights(WeightReader& reader, const EquivariantSettings& m, Index l)
+        : before(m.degree_before(l)), after(m.degree_before(l + 1)) {
+        const int n = m.node_dim, degree = m.degree;
+        const auto named = [&](const std::string& part) {
+            return "layers." + std::to_string(l) + "." + part + ".weight";
+        };
+        const auto mix = [&](const std::string& part, int highest, Index inputs) {
+            Mix w{{}, highest};
+            const std::string name = named(part);
+            for (int d = 0; d <= highest; ++d) w.matrices[d] = reader.rows(name, inputs, n);
+            return w;
+        };
+        radial = mix("radial", degree, m.radial_size);
+        message = mix("message", before, n);
+        if (before) couple = {reader, named("couple"), n, degree, before, degree};
+        gate = mix("gate", degree, n);
+        neighbors = mix("neighbors", degree, n);
+        own = mix("own", before, n);
+        for (Index p = 0; p < m.correlation; ++p) {
+            const std::string number = std::to_string(p);
+            outputs.push_back(mix("outputs." + number, after, n));
+            if (p + 1 == m.correlation) break;
+            const int result = p + 2 < m.correlation ? degree : after;
+            factors.push_back(mix("factors." + number, degree, n));
+            products.emplace_back(reader, named("products." + number), n, degree, degree, result);
+        }
+        hidden = mix("hidden", 0, n);
+        update = mix("update", after, n);
+    }
 };
 
-class Weights : public WeightReader {
-  public:
-    std::vector<LayerWeights> layers;
+struct Weights : WeightReader {
     FittingWeights fitting;
+    std::vector<LayerWeights> layers;
 
-    Weights(const Call& call, const Model& m, Arena& arena) : WeightReader(call, arena), m(m) {
-        for (Index l = 0; l < m.layers; ++l) layers.push_back(layer(l));
-        fitting = read_fitting(*this, call.fitting);
-        finish();
-    }
-
-  private:
-    const Model& m;
-
-    Mix mix(int degree, Index inputs) {
-        Mix w{{}, degree};
-        for (int l = 0; l <= degree; ++l) w.matrices[l] = rows(inputs, m.node_dim);
-        return w;
-    }
-
-    Couple couple(int second, int result) {
-        return {*this, m.node_dim, int(m.degree), second, result};
-    }
-
-    LayerWeights layer(Index l) {
-        const Index n = m.node_dim;
-        LayerWeights w{};
-        w.before = m.degree_before(l), w.after = m.degree_before(l + 1);
-        w.radial = mix(m.degree, m.radial_size), w.message = mix(w.before, n);
-        if (w.before) w.couple = couple(w.before, m.degree);
-        w.gate = mix(m.degree, n), w.neighbors = mix(m.degree, n), w.own = mix(w.before, n);
-        for (Index p = 2; p <= m.correlation; ++p) w.factors.push_back(mix(m.degree, n));
-        for (Index p = 2; p <= m.correlation; ++p)
-            w.products.push_back(couple(m.degree, p < m.correlation ? m.degree : w.after));
-        for (Index p = 1; p <= m.correlation; ++p) w.outputs.push_back(mix(w.after, n));
-        w.hidden = mix(0, n), w.update = mix(w.after, n);
-        return w;
+    Weights(const Call& call, const EquivariantSettings& m, Arena& arena)
+        : WeightReader(call, arena), fitting(*this, call) {
+        for (Index l = 0; l < m.layers; ++l) layers.emplace_back(*this, m, l);
+        require_all_read();
     }
 };
-
-}  // namespace

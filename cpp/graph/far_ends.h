@@ -50,7 +50,10 @@ class FarEnds {
     void mark(const Graph& graph, Index begin, Index end) {
         for (Index e = graph.offsets[begin]; e < graph.offsets[end]; ++e)
             words[std::size_t(graph.neighbors[e]) / 64].bits |= bit(graph.neighbors[e]);
-        for (Word& word : words) word.before = count, count += __builtin_popcountll(word.bits);
+        for (Word& word : words) {
+            word.before = count;
+            count += __builtin_popcountll(word.bits);
+        }
     }
 };
 
@@ -58,8 +61,7 @@ class FarEnds {
 // They go without padding, so that ranks on different processors agree.
 class Ghosts {
   public:
-    Ghosts(const Call& call, const Graph& graph, Arena& arena, Index layers, Index rows,
-           Index columns)
+    Ghosts(Call& call, const Graph& graph, Arena& arena, Index layers, Index rows, Index columns)
         : call(call),
           owned(graph.atom_count),
           all(graph.all_count),
@@ -67,6 +69,7 @@ class Ghosts {
           columns(columns),
           buffer(arena.take<double>(call.exchange && layers > 1 ? all * rows * columns : 0)) {
         require(call.exchange || !call.ghosts || layers == 1, "ghosts need an exchange");
+        call.exchange_width = layers > 1 ? rows * columns : 0;
     }
 
     // Gives each ghost its owner's features.

@@ -29,7 +29,10 @@ class PairMinidp : public Pair {
         centroidstressflag = CENTROID_NOTAVAIL;
     }
     ~PairMinidp() override {
-        if (allocated) memory->destroy(setflag), memory->destroy(cutsq);
+        if (allocated) {
+            memory->destroy(setflag);
+            memory->destroy(cutsq);
+        }
     }
 
     // MODEL [MODEL ...] [head NAME] [charge Q] [spin S] [fparam X ...]
@@ -62,7 +65,9 @@ class PairMinidp : public Pair {
         };
         minidp_inputs inputs{input("charge"), input("spin"), input("fparam"), 0, head};
         inputs.fparam_count = given["fparam"].size();
-        members.clear(), comm_forward = 0, warned = false;
+        members.clear();
+        comm_forward = 0;
+        warned = false;
         for (const std::string& path : paths) {
             Member member{{minidp_open(path.c_str(), &inputs), minidp_close}, path, {}};
             agree(member.model ? "" : minidp_error());
@@ -81,12 +86,14 @@ class PairMinidp : public Pair {
                             "The model belongs in pair_style.",
                             size - 1));
         if (!allocated) {
-            memory->create(setflag, size, size, "pair:setflag"),
-                memory->create(cutsq, size, size, "pair:cutsq");
-            map = new int[size], allocated = 1;
+            memory->create(setflag, size, size, "pair:setflag");
+            memory->create(cutsq, size, size, "pair:cutsq");
+            map = new int[size];
+            allocated = 1;
         }
         map_element2type(count - 2, words + 2);
-        map_types(), warned = false;
+        map_types();
+        warned = false;
     }
 
     void init_style() override {
@@ -248,7 +255,9 @@ class PairMinidp : public Pair {
 
     static void exchange(void* context, double* rows, int width, int reverse) {
         PairMinidp* pair = static_cast<PairMinidp*>(context);
-        pair->rows = rows, pair->width = width, pair->exchanged += width * sizeof(double);
+        pair->rows = rows;
+        pair->width = width;
+        pair->exchanged += width * sizeof(double);
         reverse ? pair->comm->reverse_comm(pair, width) : pair->comm->forward_comm(pair, width);
     }
 
@@ -283,11 +292,15 @@ class PairMinidp : public Pair {
             results.forces = share.data();
             run(member, results);
             exchange(this, share.data(), 3, true);
-            for (std::size_t k = 0; k < 3 * owned; ++k)
-                mean[k] += share[k], deviations[k / 3] += members.size() * share[k] * share[k];
+            for (std::size_t k = 0; k < 3 * owned; ++k) {
+                mean[k] += share[k];
+                deviations[k / 3] += members.size() * share[k] * share[k];
+            }
         }
-        for (std::size_t k = 0; k < 3 * owned; ++k)
-            atom->f[0][k] += mean[k], deviations[k / 3] -= mean[k] * mean[k];
+        for (std::size_t k = 0; k < 3 * owned; ++k) {
+            atom->f[0][k] += mean[k];
+            deviations[k / 3] -= mean[k] * mean[k];
+        }
         for (double& square : deviations) square = std::sqrt(std::max(square, 0.0));
     }
 

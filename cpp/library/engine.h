@@ -1,25 +1,62 @@
 // One evaluation: edges, the network, and the sums. It keeps its memory from call to call.
 #pragma once
-#include "edges.h"
+#include <atomic>
+
+#include "graph/edges.h"
+#include "model.h"
 
 namespace {
 
+// The caller's neighbour list, as graph/edges.h reads one.
+struct CallersList {
+    const minidp_system& s;
+    mutable std::atomic<Index> faulty = -1;  // an atom with a neighbour that does not exist
+
+    template <class Use> void for_candidates(Index i, const Use& use) const {
+        if (s.types[i] < 0) return;
+        for (int k = 0, count = s.counts[i]; k < count; ++k) {
+            const int j = s.neighbors[i][k] & 0x1FFFFFFF;
+            if (j >= s.atoms + s.ghosts) return faulty.store(i);
+            double d[3];
+            edge(i, j, d);
+            if (s.types[j] >= 0) use(j, dot(d, d));
+        }
+    }
+
+    Index edge(Index i, Index j, double* d) const {
+        for (int x = 0; x < 3; ++x) d[x] = s.positions[3 * j + x] - s.positions[3 * i + x];
+        return j;
+    }
+};
+
+// `buffer` as an array of this shape, of `each` items for a number. It grows by a little, and with
+// no copy: doubling would be most of a large system's memory.
+template <class T> Array sized(std::vector<T>& buffer, Index rows, Index columns, Index each = 1) {
+    const std::size_t size = rows * columns * each;
+    if (size > buffer.capacity()) {
+        buffer = std::vector<T>();
+        buffer.reserve(size + size / 16);
+    }
+    buffer.resize(size);
+    return {buffer.data(), rows, columns};
+}
+
 class Engine {
   public:
-    Model model;
+    OpenModel model;
 
     Engine(ModelFile& file, const minidp_inputs& inputs) : model(file, inputs) {
         minidp_system nothing{};
         minidp_results results{};
         nothing.threads = 1;
-        compute(nothing, results);  // the kernels check the weights' shapes
+        compute(nothing, results);  // the kernels check the weights, and say what they need
     }
 
     void compute(const minidp_system& s, minidp_results& results) {
-        expect(s.atoms >= 0 && s.ghosts >= 0 && Index(s.atoms) + s.ghosts < 1 << 29 &&
-                   s.threads >= 1 && s.threads <= 4096,
-               "a count of atoms or threads is out of range. Correct it.");
-        expect(
+        require(s.atoms >= 0 && s.ghosts >= 0 && Index(s.atoms) + s.ghosts < 1 << 29 &&
+                    s.threads >= 1 && s.threads <= 4096,
+                "a count of atoms or threads is out of range. Correct it.");
+        require(
             !results.novelties || !model.novelty.values.empty(),
             "the model has no statistics for novelty. Add them with `minidp train` on its "
             "training data, and training.init_from=MODEL training.steps=0 training.refit=false.");
@@ -28,108 +65,104 @@ class Engine {
             if (s.types[i] < -1 || s.types[i] >= model.kinds)
                 throw AtomError(i, "its type is out of range. Use minidp_type.");
             if (!std::isfinite(x[0] + x[1] + x[2]))
-                throw AtomError(
-                    i, "its position is not finite. Check the time step and the geometry.");
+                throw AtomError(i, "its position is not finite. Check the time step and geometry.");
         }
         // One layer needs nothing of a neighbour but its element. So atoms can go a few at a time,
         // and their edges stay in the cache.
         const Index step = model.layers == 1 ? run_atoms * s.threads : std::max(s.atoms, 1);
         for (Index first = 0; first < std::max(s.atoms, 1); first += step) {
             const Index atoms = std::min(step, s.atoms - first);
-            edges.find(model, s, first, atoms);
-            run_network(s, first, atoms, results.novelties);
+            find_edges(s, first, atoms);
+            number_atoms(s, first, atoms);
+            run_network(s, atoms, results.novelties);
             add_results(s, first, atoms, results);
-            if (results.novelties) raise_novelties(s.types + first, results.novelties + first);
         }
     }
 
   private:
     static constexpr Index run_atoms = 256, spare_bytes = 128 << 20;
-    Edges edges;
-    std::vector<Index> types, stand_ins;
+    Call& call = model.call;
+    std::vector<Index> offsets, neighbors, types, stand_ins;
     std::vector<char> nodes, conditions, descriptors;
-    std::vector<double> energies, gradient, repulsions, scratch;
+    std::vector<double> vectors, energies, gradient, repulsions, scratch;
     std::unique_ptr<char[]> workspace;  // not a vector, which would touch every page
 
-    // Sets `types`, and returns the far ends of the edges as rows of it.
-    Index* number_atoms(const minidp_system& s, Index first, Index atoms) {
-        const bool whole = model.layers > 1;
-        Edges::fit(types, whole ? atoms + s.ghosts : atoms + model.kinds);
-        for (Index i = 0; i < Index(types.size()); ++i)
-            types[i] = whole || i < atoms ? std::max(s.types[first + i], 0) : i - atoms;
-        if (whole) return edges.neighbors.data();
-        // One ghost of each element stands in for all the neighbours.
-        Edges::fit(stand_ins, edges.neighbors.size());
-        for (std::size_t e = 0; e < stand_ins.size(); ++e)
-            stand_ins[e] = atoms + s.types[edges.neighbors[e]];
-        return stand_ins.data();
+    void find_edges(const minidp_system& s, Index first, Index atoms) {
+        const EdgeRules rules{model.cutoff, model.max_edges, call.needs_order, s.threads};
+        const CallersList list{s};
+        call.edge_offsets = sized(offsets, atoms + 1, 1);
+        rules.count(list, first, atoms, offsets.data());
+        if (list.faulty >= 0)
+            throw AtomError(list.faulty, "a neighbour's index is out of range. Correct the list.");
+        call.neighbors = sized(neighbors, offsets[atoms], 1);
+        call.vectors = sized(vectors, offsets[atoms], 3);
+        rules.write(list, first, atoms, offsets.data(), neighbors.data(), vectors.data());
     }
 
-    void run_network(const minidp_system& s, Index first, Index atoms, bool novelty) {
-        Call& call = model.call;
-        Index* const neighbors = number_atoms(s, first, atoms);
-        const Index all = types.size(), count = edges.neighbors.size();
-        const Index row = model.features.size() / model.kinds, extra = model.condition.size();
-        Edges::fit(nodes, all * row), Edges::fit(conditions, atoms * extra);
-        Edges::fit(energies, atoms), Edges::fit(gradient, 3 * count);
-        for (Index i = 0; i < all; ++i)
+    // With one layer, one ghost of each element stands in for all the neighbours.
+    void number_atoms(const minidp_system& s, Index first, Index atoms) {
+        const bool whole = model.layers > 1;
+        call.ghosts = whole ? s.ghosts : model.kinds;
+        call.types = sized(types, atoms + call.ghosts, 1);
+        for (Index i = 0; i < call.types.rows; ++i)
+            types[i] = whole || i < atoms ? std::max(s.types[first + i], 0) : i - atoms;
+        if (whole) return;
+        call.neighbors = sized(stand_ins, neighbors.size(), 1);
+        for (std::size_t e = 0; e < neighbors.size(); ++e)
+            stand_ins[e] = atoms + s.types[neighbors[e]];
+    }
+
+    void run_network(const minidp_system& s, Index atoms, bool novelty) {
+        const Index bytes = model.single ? 4 : 8;
+        const Index row = bytes * call.nodes.columns, extra = model.condition.size();
+        call.nodes = sized(nodes, types.size(), call.nodes.columns, bytes);
+        call.conditions = sized(conditions, atoms, call.conditions.columns, bytes);
+        for (Index i = 0; i < call.nodes.rows; ++i)
             std::copy_n(&model.features[types[i] * row], row, nodes.data() + i * row);
         for (Index i = 0; i < atoms; ++i)
             std::copy_n(model.condition.data(), extra, conditions.data() + i * extra);
-
-        call.types = {types.data(), all, 1}, call.ghosts = all - atoms;
-        call.edge_offsets = {edges.offsets.data(), atoms + 1, 1};
-        call.neighbors = {neighbors, count, 1}, call.vectors = {edges.vectors.data(), count, 3};
-        call.nodes = {nodes.data(), all, call.fitting.node_dim};
-        call.conditions = {conditions.data(), atoms, call.fitting.condition_dim};
-        call.energies = {energies.data(), atoms, 1}, call.gradient = {gradient.data(), count, 3};
-        Edges::fit(descriptors, novelty * atoms * row), repulsions.assign(novelty * atoms, 0);
-        call.descriptors = novelty ? Array{descriptors.data(), atoms, call.nodes.columns} : Array{};
-        double* const repelled = novelty ? repulsions.data() : nullptr;
-        call.exchange = s.exchange, call.context = s.context;
-        call.threads = s.threads, call.spare_bytes = spare_bytes;
-        int status;
-        while ((status = whole_pass(call, model.terms, model.body.sorted_edges, repelled)) ==
-               workspace_too_small) {
+        call.energies = sized(energies, atoms, 1);
+        call.gradient = sized(gradient, neighbors.size(), 3);
+        call.descriptors = novelty ? sized(descriptors, atoms, model.node_dim, bytes) : Array{};
+        call.exchange = s.exchange;
+        call.context = s.context;
+        call.threads = s.threads;
+        call.spare_bytes = spare_bytes;
+        repulsions.resize(atoms);
+        while (const Status status = whole_force_pass(call, model.terms, repulsions.data())) {
+            require(status == workspace_too_small, call.error);
             const Index size = call.workspace_needed + call.workspace_needed / 16;
-            call.workspace = {}, call.weights_packed = false;
-            workspace.reset(), workspace.reset(new char[size]);
+            call.workspace = {};
+            call.weights_packed = false;
+            workspace.reset();  // first, so that the two never exist together
+            workspace.reset(new char[size]);
             call.workspace = {workspace.get(), size, 1};
         }
-        if (status != done) throw std::runtime_error(call.error);
         call.weights_packed = true;
     }
 
-    void raise_novelties(const int* own_types, double* novelties) {
-        const Index row = model.features.size() / model.kinds;
-        for (std::size_t i = 0; i < repulsions.size(); ++i) {
-            if (own_types[i] < 0) continue;
-            double score = model.novelty_of(own_types[i], &descriptors[i * row], scratch);
-            if (repulsions[i] > 0) score = std::max(score, 1.0) + repulsions[i];
-            novelties[i] = std::max(novelties[i], score);
-        }
-    }
-
-    void add_results(const minidp_system& s, Index first, Index atoms,
-                     minidp_results& results) const {
-        for (Index i = 0; i < atoms; ++i) {
-            if (s.types[first + i] < 0) continue;
-            const auto finite = [](double x) { return std::isfinite(x); };
+    void add_results(const minidp_system& s, Index first, Index atoms, minidp_results& results) {
+        const auto finite = [](double x) { return std::isfinite(x); };
+        for (Index i = 0, atom = first; i < atoms; ++i, ++atom) {
+            if (s.types[atom] < 0) continue;
+            const double* g = gradient.data();
             if (!finite(energies[i]) ||
-                !std::all_of(gradient.data() + 3 * edges.offsets[i],
-                             gradient.data() + 3 * edges.offsets[i + 1], finite))
-                throw AtomError(first + i,
-                                "the model gives NaN or overflows. The geometry is far from its "
-                                "training data.");
+                !std::all_of(g + 3 * offsets[i], g + 3 * offsets[i + 1], finite))
+                throw AtomError(atom,
+                                "the model gives NaN or overflows, far from its training data.");
             results.energy += results.weight * energies[i];
-            if (results.energies) results.energies[first + i] += results.weight * energies[i];
+            if (results.energies) results.energies[atom] += results.weight * energies[i];
+            if (!results.novelties) continue;
+            double score = model.novelty_of(types[i], call.descriptors, i, scratch);
+            if (repulsions[i] > 0) score = std::max(score, 1.0) + repulsions[i];
+            results.novelties[atom] = std::max(results.novelties[atom], score);
         }
-        const double scale = results.weight * model.terms.energy_scale;
+        const EdgeGradients edges{first,          atoms,          offsets.data(), neighbors.data(),
+                                  vectors.data(), gradient.data()};
         double strain[9] = {};
-        add_forces(first, atoms, edges.list(), gradient.data(), scale, results.forces, strain);
+        edges.add_forces(results.weight, results.forces, strain);
         for (int k = 0; k < 9; ++k) results.virial[k] -= strain[k];
-        if (results.virials)
-            add_atom_strain(first, atoms, edges.list(), gradient.data(), -scale, results.virials);
+        if (results.virials) edges.add_atom_strain(-results.weight, results.virials);
     }
 };
 

@@ -52,8 +52,7 @@ int minidp_is_trained(const minidp_model* model, int type) {
 }
 
 int minidp_exchange_width(const minidp_model* model) {
-    const Model& m = engine_of(model).model;
-    return m.layers > 1 ? m.body.exchange_width : 0;
+    return engine_of(model).model.call.exchange_width;
 }
 
 int minidp_compute(minidp_model* model, const minidp_system* system, minidp_results* results) {
@@ -62,7 +61,8 @@ int minidp_compute(minidp_model* model, const minidp_system* system, minidp_resu
         engine_of(model).compute(*system, *results);
         return 0;
     } catch (const AtomError& error) {
-        last_error = error.what(), results->failed_atom = error.atom;
+        last_error = error.what();
+        results->failed_atom = error.atom;
     } catch (const std::bad_alloc&) {
         last_error = "there is not enough memory. Use more nodes, or a smaller model.";
     } catch (const std::exception& error) {

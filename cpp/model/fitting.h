@@ -11,31 +11,35 @@ struct FittingLayer {
 };
 
 struct FittingWeights {
+    Index node_dim;
+    ActivationSpec activation;
     std::vector<FittingLayer> hidden;
     Linear output;
-};
 
-inline FittingWeights read_fitting(WeightReader& reader, const FittingSpec& spec) {
-    require(spec.layers >= 0 && spec.layers <= 16, "the fitting net has too many layers");
-    FittingWeights w;
-    Index width = spec.node_dim + spec.condition_dim;
-    for (Index l = 0; l < spec.layers; ++l) {
-        const Index next = spec.dims[l];
-        const bool gated = spec.gates && (next == width || next == 2 * width);
-        w.hidden.push_back(
-            {reader.linear(width, next), gated, gated ? reader.rows(1, next) : Weight{}});
-        width = next;
+    FittingWeights(WeightReader& reader, const Call& call) {
+        const Settings& settings = call.kernels->settings;
+        node_dim = settings.size("node_dim");
+        activation = settings.activation("fitting_activation");
+        const std::string readout = call.readout;
+        Index width = node_dim + call.conditions.columns;
+        for (const Index next : settings.list("fitting_dims", 1, 4096)) {
+            const std::string name = readout + ".hidden." + std::to_string(hidden.size());
+            const bool gated =
+                settings.flag("fitting_gates") && (next == width || next == 2 * width);
+            const Weight gate = gated ? reader.rows(name + ".gate", 1, next) : Weight{};
+            hidden.push_back({reader.linear(name + ".linear", width, next), gated, gate});
+            width = next;
+        }
+        output = reader.linear(readout + ".output", width, 1);
     }
-    w.output = reader.linear(width, 1);
-    return w;
-}
+};
 
 // One thread's, with room for `most` atoms at a time.
 class FittingNet {
   public:
     FittingNet(const Call& call, const FittingWeights& weights, Arena& arena, Index most)
-        : call(call), spec(call.fitting), weights(weights), energy(arena.matrix(most, 1)) {
-        x.push_back(arena.matrix(most, spec.node_dim + spec.condition_dim));
+        : call(call), weights(weights), energy(arena.matrix(most, 1)) {
+        x.push_back(arena.matrix(most, weights.node_dim + call.conditions.columns));
         for (const FittingLayer& w : weights.hidden) {
             z.push_back(arena.matrix(most, w.linear.matrix.columns));
             x.push_back(arena.matrix(most, w.linear.matrix.columns));
@@ -52,13 +56,12 @@ class FittingNet {
         backward(first, rows, learn);
         dnodes.clear(rows);
         for (Index i = 0; i < rows; ++i) {
-            for (Index c = 0; c < spec.node_dim; ++c) dnodes.set_one(i, c, x[0].get_one(i, c));
+            for (Index c = 0; c < weights.node_dim; ++c) dnodes.set_one(i, c, x[0].get_one(i, c));
         }
     }
 
   private:
     const Call& call;
-    const FittingSpec& spec;
     const FittingWeights& weights;
     const Matrix energy;
     std::vector<Matrix> x, z;  // each layer's input, and its sum before φ
@@ -72,9 +75,9 @@ class FittingNet {
     }
 
     void complete_input(Index first, Index rows) const {
-        const Index n = spec.node_dim, extra = spec.condition_dim;
-        const Real* conditions = static_cast<const Real*>(call.conditions.data);
-        Real* descriptors = static_cast<Real*>(call.descriptors.data);
+        const Index n = weights.node_dim, extra = call.conditions.columns;
+        const Real* conditions = call.conditions.as<Real>();
+        Real* descriptors = call.descriptors.as<Real>();
         for (Index i = 0, atom = first; i < rows; ++i, ++atom) {
             for (Index c = 0; n + c < x[0].width; ++c)
                 x[0].set_one(i, n + c, make<Real>(c < extra ? conditions[atom * extra + c] : 0, 0));
@@ -83,11 +86,11 @@ class FittingNet {
     }
 
     void forward(Index first, Index rows) const {
-        for (Index l = 0; l < spec.layers; ++l) {
+        for (std::size_t l = 0; l < z.size(); ++l) {
             const FittingLayer& w = weights.hidden[l];
             const Matrix in = x[l], out = x[l + 1];
             affine(z[l], in, w.linear.matrix, w.linear.bias, rows);
-            activate(spec.activation, rows, z[l], [&](Index i, Index c, Activated phi) {
+            activate(weights.activation, rows, z[l], [&](Index i, Index c, Activated phi) {
                 out.set(i, c, phi.y * (w.gated ? w.gate[c] : splat(1)));
             });
             for (Index i = 0; i < rows; ++i) {
@@ -97,8 +100,8 @@ class FittingNet {
         }
         if (training) return;
         affine(energy, x.back(), weights.output.matrix, weights.output.bias, rows);
-        double* energies = static_cast<double*>(call.energies.data) + first;
-        for (Index i = 0; i < rows; ++i) energies[i] = value(energy.get_one(i, 0));
+        double* energies = call.energies.as<double>() + first;
+        for (Index i = 0; i < rows; ++i) energies[i] = call.scale * value(energy.get_one(i, 0));
     }
 
     // Each layer's input is replaced by its derivative.
@@ -108,15 +111,16 @@ class FittingNet {
             learn.through(w.matrix, in, in, dz, rows, Write::replace);
         };
         // The training pass weights each atom's energy by 1 + ε dLoss/dE.
-        const double* dloss = static_cast<const double*>(call.energies.data) + first;
+        const double* dloss = call.energies.as<double>() + first;
         energy.clear(rows);
-        for (Index i = 0; i < rows; ++i) energy.set_one(i, 0, make<Real>(1, dloss[i]));
+        for (Index i = 0; i < rows; ++i)
+            energy.set_one(i, 0, make<Real>(call.scale, call.scale * dloss[i]));
         through(weights.output, x.back(), energy);
 
-        for (Index l = spec.layers - 1; l >= 0; --l) {
+        for (Index l = Index(z.size()) - 1; l >= 0; --l) {
             const FittingLayer& w = weights.hidden[l];
             const Matrix in = x[l], dout = x[l + 1], dz = z[l];
-            activate(spec.activation, rows, dz, [&](Index i, Index c, Activated phi) {
+            activate(weights.activation, rows, dz, [&](Index i, Index c, Activated phi) {
                 dz.set(i, c, dout.get(i, c) * phi.slope * (w.gated ? w.gate[c] : splat(1)));
                 if (w.gated) learn.vector(w.gate, c, dout.get(i, c) * phi.y);
             });

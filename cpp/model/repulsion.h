@@ -1,10 +1,11 @@
-// Crowded atoms and close contacts: minidp/models/terms/repulsion.py, with its derivatives.
+// Crowded atoms and close contacts: minidp/models/terms/repulsion.py. Dual numbers give the slopes.
 #pragma once
 #include <algorithm>
-#include <cmath>
 #include <vector>
 
-#include "core/interface.h"
+#include "core/dual.h"
+
+namespace {
 
 struct Repulsion {  // minidp/native/binding.py mirrors it field by field
     Index kinds;
@@ -14,150 +15,140 @@ struct Repulsion {  // minidp/native/binding.py mirrors it field by field
     const double* crowding;           // (kinds, 2): a radius, and 1 over the most density
 };
 
-namespace {
+template <class T> T cube(T x) { return x * x * x; }
+template <class T> T positive_part(T x) { return value(x) > 0 ? x : T{}; }
 
-struct EdgeList {
-    const Index *offsets, *neighbors;
-    const double* vectors;
-};
-
-struct Sloped {
-    double value, slope;
-};
-
-inline double inner(const double* a, const double* b) {
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
-}
-inline double cube(double x) { return x * x * x; }
-
-inline Sloped zbl(double r, double z1, double z2) {
+inline Wide zbl(Wide r, double z1, double z2) {
     constexpr double coulomb = 14.399645351950548;
     constexpr double terms[4][2] = {
         {0.18175, 3.19980}, {0.50986, 0.94229}, {0.28022, 0.40290}, {0.02817, 0.20162}};
-    const double rate = (std::pow(z1, 0.23) + std::pow(z2, 0.23)) / 0.46850;
-    Sloped sum{};
-    for (const auto [weight, decay] : terms) {
-        const double term = coulomb * z1 * z2 / r * weight * std::exp(-decay * rate * r);
-        sum.value += term, sum.slope -= term * (1 / r + decay * rate);
-    }
-    return sum;
+    const Wide x = r * ((std::pow(z1, 0.23) + std::pow(z2, 0.23)) / 0.46850);
+    Wide screening{};
+    for (const auto [weight, rate] : terms) screening += exp(x * -rate) * weight;
+    return screening * inverse(r) * (coulomb * z1 * z2);
 }
 
-// The size that the network sees: x at 1, then levelling off.
-inline Sloped shown(double x, double blind_below) {
-    const double u = std::max(0.0, (x - blind_below) / (1 - blind_below));
-    return {1 - (1 - blind_below) * (0.5 - cube(u) * u * (2.5 - 3 * u + u * u)),
-            cube(u) * (10 - 15 * u + 6 * u * u)};
+// These two take a length's sixth power.
+template <class T> T fade(T sixth, double cutoff) {
+    return cube(positive_part(1.0 - sixth * (1 / cube(cutoff * cutoff))));
+}
+template <class T> T density_share(T sixth, double bond, double cutoff) {
+    return fade(sixth, cutoff) * inverse(sixth) * cube(bond * bond);
 }
 
-struct Contact {
-    Index owner, edge;
-    double d[3], r;                 // the vector before this stretch
-    double energy, slope;           // half of the pair's repulsion, and its derivative by r
-    double stretch, stretch_slope;  // the network is shown d × stretch
-
-    Contact(Index owner, Index edge, const double* vector, double limit, double z1, double z2)
-        : owner(owner), edge(edge), d{vector[0], vector[1], vector[2]}, r(std::sqrt(inner(d, d))) {
-        constexpr double blind_below = 0.8, full_below = 0.5;
-        const double v = std::max(0.0, (r / limit - full_below) / (1 - full_below));
-        const double on = cube(1 - v) * (1 + v * (3 + 6 * v));
-        const double on_slope = -30 * std::pow(v * (1 - v), 2) / (limit * (1 - full_below));
-        const Sloped pair = zbl(r, z1, z2), size = shown(r / limit, blind_below);
-        energy = pair.value * on / 2, slope = (pair.slope * on + pair.value * on_slope) / 2;
-        stretch = size.value * limit / r, stretch_slope = (size.slope - stretch) / r;
-    }
-
-    // From the network's gradient by the shown vector, to the whole energy's by `d`.
-    // Both are over `scale`.
-    void correct(double* g, double scale) const {
-        const double along = slope / scale + stretch_slope * inner(d, g);
-        for (int x = 0; x < 3; ++x) g[x] = stretch * g[x] + along * d[x] / r;
-    }
-};
-
-// Calls use(owner, edge, its contact distance). `sorted` says that each atom's edges come shortest
-// first.
-template <class Use> void for_contacts(Index atoms, const Index* types, const EdgeList edges,
-                                       bool sorted, const Repulsion& model, const Use& use) {
-    for (Index i = 0; i < atoms; ++i) {
-        const double* own = model.contact_distances + types[i] * model.kinds;
-        const double longest = *std::max_element(own, own + model.kinds);
-        for (Index e = edges.offsets[i]; e < edges.offsets[i + 1]; ++e) {
-            const double square = inner(edges.vectors + 3 * e, edges.vectors + 3 * e);
-            if (square >= longest * longest && sorted) break;
-            if (square >= longest * longest) continue;
-            const double limit = own[types[edges.neighbors[e]]];
-            if (square < limit * limit) use(i, e, limit);
-        }
-    }
+// Up to the size that the network sees: x at 1, then levelling off.
+inline Wide stretch(Wide x, double blind_below) {
+    const Wide u = positive_part((x - blind_below) * (1 / (1 - blind_below)));
+    return (1.0 - (0.5 - cube(u) * u * (2.5 - u * 3.0 + u * u)) * (1 - blind_below)) * inverse(x);
 }
 
-// Calls use(atom, its density over the most) for each atom where that is above 1.
-template <class Use> void for_crowds(Index atoms, const Index* types, const EdgeList edges,
-                                     const Repulsion& model, const Use& use) {
-    const double over_cutoff = 1 / cube(model.cutoff * model.cutoff);
-    for (Index i = 0; i < atoms; ++i) {
-        const double* own = model.crowding + 2 * types[i];
-        double density = 0;
-        for (Index e = edges.offsets[i]; own[1] && e < edges.offsets[i + 1]; ++e) {
-            const double sixth = cube(inner(edges.vectors + 3 * e, edges.vectors + 3 * e));
-            const double bond = own[0] + model.crowding[2 * types[edges.neighbors[e]]];
-            density += cube(bond * bond * std::max(0.0, 1 - sixth * over_cutoff)) / sixth;
-        }
-        if (density * own[1] > 1) use(i, density * own[1]);
-    }
-}
+// An atom that feels the repulsion. The network is shown each of its vectors d times a factor,
+// which depends on that edge's length r and on `crowd`, the stretch that they all share.
+class Squeezed {
+  public:
+    const Index atom, first;  // the second is its first edge
+    double energy = 0;
 
-// An atom whose edges are all stretched alike, and the work of the squeeze that is thus hidden.
-struct Crowd {
-    Index owner, first;     // its first edge
-    std::vector<double> d;  // the real vectors
-    double stretch, energy = 0;
+    Squeezed(const Call& call, const Repulsion& m, Index atom, double excess)
+        : atom(atom), first(call.edge_offsets.as<Index>()[atom]) {
+        const Index *types = call.types.as<Index>(), own = types[atom];
+        const double spacing = std::pow(std::max(excess, 1.0), -1.0 / 6);
+        const Wide crowd =
+            excess > 1 ? stretch({spacing, -spacing / (6 * excess)}, 0.94) : Wide{1, 0};
+        for (Index e = first; e < call.edge_offsets.as<Index>()[atom + 1]; ++e) {
+            const Index other = types[call.neighbors.as<Index>()[e]];
+            const double* d = call.vectors.as<double>() + 3 * e;
+            const double r = sqrt(dot(d, d)), contact = m.contact_distances[own * m.kinds + other];
+            Edge& edge = edges.emplace_back(Edge{{d[0], d[1], d[2]}, r});
+            if (excess <= 1 && r >= contact) continue;
 
-    Crowd(Index atom, double excess, const Index* types, const EdgeList edges, const Repulsion& m)
-        : owner(atom),
-          first(edges.offsets[atom]),
-          d(edges.vectors + 3 * first, edges.vectors + 3 * edges.offsets[atom + 1]) {
-        constexpr double blind_below = 0.94;
-        const double x = std::pow(excess, -1.0 / 6), *own = m.crowding + 2 * types[atom];
-        const Sloped size = shown(x, blind_below);
-        stretch = size.value / x;
-        const double by_density = (stretch - size.slope) / (6 * excess) * own[1];
-        for (std::size_t k = 0; k < d.size() / 3; ++k) {
-            const Index other = types[edges.neighbors[first + k]];
-            const auto faded = [&](Sloped f, double r) {
-                const double t = std::pow(r / m.cutoff, 6), left = std::max(0.0, 1 - t);
-                return Sloped{f.value * cube(left),
-                              (f.slope * left - 18 * f.value * t / r) * left * left};
+            const auto factor_and_energy = [&](Wide r, Wide crowd) {
+                const Wide seen = crowd * r;
+                const Wide x = seen.value < contact ? seen * (1 / contact) : Wide{1, 0};
+                const Wide v = positive_part(x * 2.0 - 1.0);
+                const Wide on = cube(1.0 - v) * (1.0 + v * (3.0 + v * 6.0));
+                const auto pair = [&](Wide r) { return zbl(r, m.charges[own], m.charges[other]); };
+                const Wide both = pair(r) * fade(cube(r * r), m.cutoff) +
+                                  pair(seen) * (on - fade(cube(seen * seen), m.cutoff));
+                return std::pair(crowd * stretch(x, 0.8), both * 0.5);
             };
-            const auto pair = [&](double r) {
-                return faded(zbl(r, m.charges[types[atom]], m.charges[other]), r);
-            };
-            const double r = std::sqrt(inner(&d[3 * k], &d[3 * k]));
-            const double share = std::pow((own[0] + m.crowding[2 * other]) / r, 6);
-            const Sloped real = pair(r), seen = pair(stretch * r);
-            energy += (real.value - seen.value) / 2, by_stretch -= seen.slope * r / 2;
-            slopes.push_back({(real.slope - stretch * seen.slope) / (2 * r),
-                              by_density * faded({share, -6 * share / r}, r).slope / r});
+            const Wide moving{r, 1};
+            const auto [factor, share] = factor_and_energy(moving, {crowd.value, 0});
+            const auto [crowded_factor, crowded_share] =
+                factor_and_energy({r, 0}, {crowd.value, 1});
+            const double bond = m.crowding[2 * own] + m.crowding[2 * other];
+            const Wide density = density_share(cube(moving * moving), bond, m.cutoff);
+            edge.factor = factor;
+            edge.factor_by_crowd = crowded_factor.tangent;
+            edge.energy_by_r = share.tangent;
+            edge.crowd_by_r = crowd.tangent * m.crowding[2 * own + 1] * density.tangent;
+            energy += share.value;
+            energy_by_crowd += crowded_share.tangent;
         }
     }
 
-    // As Contact's, for all its edges.
-    void correct(double* g, double scale) const {
-        double total = by_stretch / scale;
-        for (std::size_t k = 0; k < d.size(); ++k) total += g[k] * d[k];
-        for (std::size_t k = 0; k < d.size(); ++k) {
-            const Slopes by = slopes[k / 3];
-            g[k] = stretch * g[k] + (by.energy / scale + total * by.stretch) * d[k];
-        }
+    // Each of these changes its own rows of an (edges, 3) array.
+
+    void write_vectors(double* all, bool shown) const {
+        for_rows(all, [&](const Edge& e, double* d) {
+            for (int x = 0; x < 3; ++x) d[x] = shown ? e.d[x] * e.factor.value : e.d[x];
+        });
+    }
+
+    // From the network's gradient by the shown vectors, to the whole energy's by the real ones.
+    void pull_back(double* all) const {
+        double by_crowd = energy_by_crowd;
+        for_rows(all,
+                 [&](const Edge& e, double* g) { by_crowd += e.factor_by_crowd * dot(g, e.d); });
+        for_rows(all, [&](const Edge& e, double* g) {
+            const double by_r =
+                e.factor.tangent * dot(g, e.d) + e.energy_by_r + by_crowd * e.crowd_by_r;
+            for (int x = 0; x < 3; ++x) g[x] = e.factor.value * g[x] + by_r * e.d[x] / e.r;
+        });
+    }
+
+    // Its transpose, for training: from a move of the real vectors to that of the shown ones.
+    void push_forward(double* all) const {
+        double crowd = 0;
+        for_rows(all, [&](const Edge& e, double* v) { crowd += e.crowd_by_r * dot(v, e.d) / e.r; });
+        for_rows(all, [&](const Edge& e, double* v) {
+            const double factor = e.factor.tangent * dot(v, e.d) / e.r + e.factor_by_crowd * crowd;
+            for (int x = 0; x < 3; ++x) v[x] = e.factor.value * v[x] + factor * e.d[x];
+        });
     }
 
   private:
-    struct Slopes {  // by an edge's length, over that length
-        double energy, stretch;
+    struct Edge {
+        double d[3], r;
+        Wide factor{1, 0};  // with its slope by r
+        double factor_by_crowd = 0, energy_by_r = 0, crowd_by_r = 0;
     };
-    std::vector<Slopes> slopes;
-    double by_stretch = 0;  // of `energy`
+    std::vector<Edge> edges;
+    double energy_by_crowd = 0;
+
+    template <class Use> void for_rows(double* all, const Use& use) const {
+        for (std::size_t k = 0; k < edges.size(); ++k) use(edges[k], all + 3 * (first + k));
+    }
 };
+
+// In ordinary geometries there are none, and the repulsion costs only this check.
+inline std::vector<Squeezed> find_squeezed(const Call& call, const Repulsion m) {
+    std::vector<Squeezed> found;
+    const Index *types = call.types.as<Index>(), *offsets = call.edge_offsets.as<Index>();
+    for (Index i = 0; m.contact_distances && i < call.edge_offsets.rows - 1; ++i) {
+        const double *own = m.crowding + 2 * types[i],
+                     *contacts = m.contact_distances + types[i] * m.kinds;
+        double density = 0;
+        bool touching = false;
+        for (Index e = offsets[i]; e < offsets[i + 1]; ++e) {
+            const Index other = types[call.neighbors.as<Index>()[e]];
+            const double *d = call.vectors.as<double>() + 3 * e, square = dot(d, d);
+            density += density_share(cube(square), own[0] + m.crowding[2 * other], m.cutoff);
+            touching |= square < contacts[other] * contacts[other];
+        }
+        if (touching || density * own[1] > 1) found.emplace_back(call, m, i, density * own[1]);
+    }
+    return found;
+}
 
 }  // namespace

@@ -1,6 +1,6 @@
 // minidp/training/muon.py, for a stack of small square matrices, where BLAS is slow.
 static constexpr bool training = false;
-#include "core/runtime.h"
+#include "core/arena.h"
 
 namespace {
 
@@ -28,10 +28,12 @@ void orthogonalize(Real* matrix, Index n, const double* quintic, Index iteration
         for (Index i = 0; i < n; ++i) {
             for (Index j = 0; j < n; ++j) *other.place(i, j) = *x.place(j, i);
         }
-        square_product(gram, x, other, n), square_product(factor, gram, gram, n);
+        square_product(gram, x, other, n);
+        square_product(factor, gram, gram, n);
         for (Index i = 0; i < size; ++i) factor.data[i] = b * gram.data[i] + c * factor.data[i];
         for (Index i = 0; i < n; ++i) *factor.place(i, i) += a;
-        square_product(other, factor, x, n), std::swap(x, other);
+        square_product(other, factor, x, n);
+        std::swap(x, other);
     }
     for (Index i = 0; i < n; ++i) std::copy_n(x.place(i, 0), n, matrix + i * n);
 }

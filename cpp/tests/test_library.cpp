@@ -47,15 +47,20 @@ struct Chain {
         }
         std::vector<int> types(all), counts(atoms, all - 1), others(2 * all);
         std::vector<const int*> neighbors;
-        for (int k = 0; k < 2 * all; ++k) others[k] = k % all, types[k % all] = k % 2;
+        for (int k = 0; k < 2 * all; ++k) {
+            others[k] = k % all;
+            types[k % all] = k % 2;
+        }
         for (int i = 0; i < atoms; ++i) neighbors.push_back(&others[i + 1]);
         const minidp_system system{atoms,        all - atoms,   positions.data(),
                                    types.data(), counts.data(), neighbors.data(),
                                    exchange,     nullptr,       threads};
         minidp_results r{};
-        r.weight = 1, r.forces = forces.data();
+        r.weight = 1;
+        r.forces = forces.data();
         const int status = minidp_compute(model, &system, &r);
-        exchange(nullptr, forces.data(), 3, true), forces.resize(3 * atoms);
+        exchange(nullptr, forces.data(), 3, true);
+        forces.resize(3 * atoms);
         return {status, r.failed_atom, r.energy, r.virial[0] + r.virial[4] + r.virial[8], forces};
     }
 };
@@ -71,7 +76,8 @@ void test_derivatives(minidp_model* model) {
     CHECK(*std::max_element(result.forces.begin(), result.forces.end()) > 10 * tolerance);
     for (int k = 0; k < 3 * Chain::atoms; ++k) {
         Chain up, down;
-        up.x[k] += h, down.x[k] -= h;
+        up.x[k] += h;
+        down.x[k] -= h;
         CHECK(near((down.compute(model).energy - up.compute(model).energy) / (2 * h),
                    result.forces[k], tolerance));
         CHECK(near(threaded.forces[k], result.forces[k], 1e-5));
@@ -87,7 +93,8 @@ void test_derivatives(minidp_model* model) {
 
 void test_bad_geometry(minidp_model* model) {
     Chain lost, doubled;
-    lost.x[10] = NAN, std::copy_n(&doubled.x[6], 3, &doubled.x[12]);
+    lost.x[10] = NAN;
+    std::copy_n(&doubled.x[6], 3, &doubled.x[12]);
     CHECK(lost.compute(model).status == -1 && lost.compute(model).failed_atom == 3);
     CHECK(doubled.compute(model).status == -1 && doubled.compute(model).failed_atom == 2);
     CHECK(minidp_type(model, "Xe") == -1 && Chain().compute(model).status == 0);
@@ -136,7 +143,8 @@ int main(int count, char** paths) {
         std::puts(paths[i]);
         minidp_model* model = open_any_head(paths[i]);
         CHECK(model);
-        test_derivatives(model), test_bad_geometry(model);
+        test_derivatives(model);
+        test_bad_geometry(model);
         test_damage(paths[i], Chain().compute(model).energy);
         minidp_close(model);
     }

@@ -132,9 +132,8 @@ class DataConfig(Reading):
     valid: Sources | None = None
     """Validation frames. Default: a seeded split of `train`."""
     valid_fraction: Fraction = 0.05
-    """The share of `train` to split off, up to 5,000 frames. With 0, `train` itself is measured."""
-    valid_every_group: bool = True
-    """The split adds a frame from each `config_type`, or file, of 3 or more that it missed."""
+    """The share of `train` to split off, up to 5,000 frames; and one from each `config_type`, or
+    file, of 3 or more that this missed. With 0, `train` itself is measured."""
     element_energies: Annotated[
         dict[str, float] | Literal["fit", "isolated"], BeforeValidator(_element_energies)
     ] = "fit"

@@ -2,10 +2,10 @@
 
 import math
 import re
-from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from ase.data import chemical_symbols
@@ -14,12 +14,12 @@ from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 from minidp.config.section import Section
 from minidp.core.structure import Reach
 
-# The registry: each family's module that defines `FAMILY`. It is imported on first use.
+# The registry: each folder of `models` that has a config.py is a family, imported on first use.
 FAMILIES = {
-    "dpa3": "minidp.models.dpa3.config",
-    "equivariant": "minidp.models.equivariant.config",
+    path.parent.name: f"minidp.models.{path.parent.name}"
+    for path in sorted(Path(__file__).parent.parent.glob("models/*/config.py"))
 }
-DEFAULT_FAMILY, DEFAULT_HEAD = "dpa3", "default"
+DEFAULT_FAMILY, DEFAULT_HEAD = "equivariant", "default"
 
 
 def _activation(name: str) -> str:
@@ -58,7 +58,7 @@ class SharedKeys(Section):
     """Those that never depend on the data. A family's presets give the sizes."""
 
     family: str = DEFAULT_FAMILY
-    """Which kind of network. Each has more keys, below."""
+    """Which kind of network. Each has more keys, below, and one of those alone chooses it."""
     precision: Literal["float32", "float64"] = "float32"
     """Of the network. Energies, and sums over atoms, are always float64."""
     layers: Annotated[int, Field(ge=1, le=64)]
@@ -67,6 +67,8 @@ class SharedKeys(Section):
     """Features of an atom."""
     activation: Activation = "silu"
     """`silu`, `tanh`, or `silut:T`, which is SiLU with a bounded tail above T."""
+    activate_embedding: bool = True
+    """Pass an atom's row of the element table through the activation."""
     fitting_dims: FittingDims
     """Hidden widths of the net that turns an atom's features into its energy."""
     fitting_activation: Activation = "silu"
@@ -87,6 +89,8 @@ class SharedKeys(Section):
     """How many numbers the fitting net reads from each frame's `fparam`."""
     default_frame_parameters: list[float] | None = None
     """The `fparam` of a frame that has none. Default: that is an error."""
+    states_in_fparam: bool = False
+    """The first two of `fparam` are the charge and the spin again, as in DeePMD-kit 3.1.3."""
 
     @classmethod
     def unknown_key_cure(cls, key: str) -> str:
@@ -100,6 +104,9 @@ class ModelConfig(SharedKeys):
     """What is computed. A key left at null follows from the training data."""
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    # The default cutoff holds about so many neighbours, within these limits in Å.
+    usual_edges: ClassVar[int] = 35
+    cutoff_limits: ClassVar[tuple[float, float]] = (4.5, 6.0)
     # Factors on two defaults: the weight decay, and the energy's weight on nearly relaxed frames.
     decay_scale: ClassVar[float] = 1.0
     relaxed_energy_scale: ClassVar[float] = 1.0
@@ -127,9 +134,9 @@ class ModelConfig(SharedKeys):
             keys |= self.presets[self.preset].keys()
         return self.plain(include=keys, exclude_none=True)
 
-    @abstractmethod
     def choose_reach(self, density: float) -> Reach:
         """For data with this many atoms/Å³ around an atom."""
+        return Reach(self.cutoff or radius_holding(self.usual_edges, density, self.cutoff_limits))
 
     def data_defaults(self, density: float, mean_edges: Callable[[Reach], float]) -> dict[str, Any]:
         """The family's own keys that follow from the data."""
@@ -158,6 +165,11 @@ class Architecture(SharedKeys):
         return Reach(self.cutoff)
 
     @property
+    def embedding_dim(self) -> int:
+        """The width of an atom's first features. `node_dim` is that of its last ones."""
+        return self.node_dim
+
+    @property
     def contact_limit(self) -> float:
         """The repulsion starts below this, so that it never moves an edge across a cutoff."""
         return self.cutoff
@@ -172,10 +184,14 @@ class Architecture(SharedKeys):
         return f"{self.family}, {layers}, cutoff {self.cutoff:g} Å"
 
     @model_validator(mode="after")
-    def _one_default_for_each_parameter(self) -> Self:
+    def _parameters_agree(self) -> Self:
         defaults = self.default_frame_parameters
         if defaults is not None and len(defaults) != self.frame_parameters:
             raise ValueError(f"default_frame_parameters must be {self.frame_parameters} numbers.")
+        if self.states_in_fparam and not (self.charge_spin and self.frame_parameters >= 2):
+            raise ValueError(
+                "states_in_fparam needs charge_spin, and two frame_parameters or more."
+            )
         return self
 
 
@@ -183,7 +199,6 @@ class Architecture(SharedKeys):
 class Family:
     config: type[ModelConfig]
     architecture: type[Architecture]
-    network: str  # the module that defines its `FamilyNetwork`, which needs torch
 
 
 def family_of(name: Any) -> Family:
@@ -191,7 +206,18 @@ def family_of(name: Any) -> Family:
         raise ValueError(
             f"'{name}' is no family here. Use {' or '.join(FAMILIES)}, or upgrade minidp."
         )
-    return import_module(FAMILIES[name]).FAMILY
+    return import_module(f"{FAMILIES[name]}.config").FAMILY
+
+
+def family_for(settings: Any) -> Family:
+    """The one that is named; or else the one with the most of these keys, the default on a tie."""
+    settings = settings if isinstance(settings, dict) else {}
+    if "family" in settings:
+        return family_of(settings["family"])
+    families = map(family_of, [DEFAULT_FAMILY, *FAMILIES])
+    return max(
+        families, key=lambda family: len(settings.keys() & family.config.model_fields.keys())
+    )
 
 
 def radius_holding(neighbors: int, density: float, limits: tuple[float, float]) -> float:

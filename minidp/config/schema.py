@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field, SerializeAsAny, field_validator
 
 from minidp.config.data import DataConfig
-from minidp.config.model import DEFAULT_FAMILY, ModelConfig, family_of
+from minidp.config.model import ModelConfig, family_for
 from minidp.config.ops import OpsConfig
 from minidp.config.section import Path, Section
 from minidp.config.training import TrainingConfig
@@ -26,5 +26,4 @@ class Config(Section):
     def _by_family(cls, given: Any) -> Any:
         if not isinstance(given, dict | None):
             return given
-        family = family_of((given or {}).get("family", DEFAULT_FAMILY))
-        return family.config.model_validate(given)
+        return family_for(given).config.model_validate(given)

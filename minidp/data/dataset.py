@@ -16,7 +16,7 @@ from minidp.core.structure import Reach, Structure
 from minidp.core.targets import TARGETS, Target
 from minidp.data.frame import Frame
 from minidp.data.frames import Frames
-from minidp.graph import PREDICT_ATOMS, Graph, Neighbors, find_neighbors, group_by_atoms
+from minidp.graph import Graph, Neighbors, find_neighbors, group_by_atoms, predict_atoms
 
 CACHE_BYTES = 4 << 30  # of neighbour lists, or a quarter of the free memory if that is less
 
@@ -127,12 +127,20 @@ class Dataset:
         labels = {name: _label(frames, name, model.device) for name in label_rows(frames)}
         return Batch(frames, graph, labels)
 
+    def batches(
+        self, indices: np.ndarray, model: GraphBuilder, part: int = 0, parts: int = 1
+    ) -> Iterator[Batch]:
+        """These frames in batches for predicting; or one of several parts of those."""
+        runs = group_by_atoms(self.frames.sizes[indices], predict_atoms(model.device))
+        for run in islice(runs, part, None, parts):
+            yield self.batch(indices[run].tolist(), model)
+
     def in_order(self, model: GraphBuilder, part: int = 0, parts: int = 1) -> Iterator[Batch]:
-        """Every frame once, in batches of bounded size; or one of several parts of them."""
-        runs = (
-            own[run]
-            for own in self.frames.heads.values()
-            for run in group_by_atoms(self.frames.sizes[own], PREDICT_ATOMS)
-        )
-        for indices in islice(runs, part, None, parts):
-            yield self.batch(indices.tolist(), model)
+        """Every frame once, head by head."""
+        for own in self.frames.heads.values():
+            yield from self.batches(own, model, part, parts)
+
+    def sample(self, atoms: float) -> np.ndarray:
+        """A seeded choice of frames that hold about so many atoms."""
+        order = np.random.default_rng(0).permutation(len(self))
+        return order[: 1 + np.searchsorted(np.cumsum(self.frames.sizes[order]), atoms)]

@@ -23,11 +23,9 @@ def _kinds(frame: Frame) -> set[object]:
     return {(frame.head, kind) for kind in (*frame.structure.numbers.tolist(), *states, *extras)}
 
 
-def split(
-    frames: Frames, fraction: float, seed: int, every_group: bool = True
-) -> tuple[Frames, Frames]:
+def split(frames: Frames, fraction: float, seed: int) -> tuple[Frames, Frames]:
     """Training and validation frames. Each head's training keeps every element, every charge and
-    spin, and isolated atoms. With `every_group`, each group that can spare a frame is in both.
+    spin, and isolated atoms. Each group that can spare a frame is in both.
     """
     order = np.random.default_rng(seed).permutation(len(frames))
     count = min(max(1, round(fraction * len(frames))), MOST_SPLIT_OFF) if fraction else 0
@@ -35,17 +33,15 @@ def split(
     held = np.zeros(len(frames), bool)
     groups: dict[tuple[str | None, str], list[int]] = defaultdict(list)
     for index in order if count else ():
-        frame, spare = frames[index], False
-        if (kinds := _kinds(frame)) <= known:
-            spare = len(frame) > 1
+        frame = frames[index]
+        kinds = _kinds(frame)
+        spare = kinds <= known and len(frame) > 1
         known |= kinds
         if spare and count:
             held[index], count = True, count - 1
-        if not every_group and not count:
-            break
         # The first few of each group, with those that must stay in training as −1.
         own = groups[frame.head, frame.group]
-        if every_group and (held[index] or len(own) < GROUP_TRIES):
+        if held[index] or len(own) < GROUP_TRIES:
             own.append(index if spare else -1)
     for group in groups.values():
         spares = [index for index in group if index >= 0]

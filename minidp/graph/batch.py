@@ -10,6 +10,13 @@ from torch import Tensor
 from minidp.graph.neighbors import Neighbors
 
 PREDICT_ATOMS = 256  # in a batch: enough to fill the cores, and few enough for their caches
+_GPU_BYTES_PER_ATOM = 20 << 20  # twice what DPA3-L6 takes on the PyTorch path
+
+
+def predict_atoms(device: torch.device) -> int:
+    """How many atoms to predict at once. A GPU would idle on a CPU's batch."""
+    memory = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else 0
+    return max(PREDICT_ATOMS, memory // _GPU_BYTES_PER_ATOM)
 
 
 def group_by_atoms(sizes: Iterable[int], budget: int) -> Iterator[slice]:
@@ -84,3 +91,7 @@ class Graph:
     def most_edges(self) -> int:
         """From the host's arrays, so that no device ever has to be asked for a size."""
         return int(np.diff(self.edge_offsets.numpy()).max())
+
+    def edge_slots(self, padded: bool) -> int:
+        """The rows of a tensor on edges, in that layout."""
+        return self.atom_count * self.most_edges if padded else self.edge_count

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import torch
 from ase.geometry import minkowski_reduce
 from vesin import NeighborList
 
@@ -137,8 +139,6 @@ def _crowded(cutoff: float) -> str:
 
 
 def _check_distances(structure: Structure, pairs: np.ndarray, lengths: np.ndarray) -> None:
-    if not len(lengths) or lengths.min() >= MIN_SPACING:
-        return
     if lengths.min() < MIN_DISTANCE:
         first, second = sorted(pairs[lengths.argmin()])
         raise OverlapError(
@@ -165,15 +165,31 @@ def found_pairs(
     yield pairs.view(np.int64), vectors, lengths
 
 
+def select_edges(
+    structure: Structure, reach: Reach, pairs: Any, vectors: Any, lengths: Any
+) -> Neighbors:
+    """The rules for edges, on all the pairs within the cutoff: NumPy's arrays, or a GPU's tensors.
+    `cpp/graph/edges.h` has the same. The counts come to the host either way."""
+    on_device = isinstance(lengths, torch.Tensor)
+    xp: Any = torch if on_device else np
+    on_host: Any = (lambda x: x.cpu().numpy()) if on_device else np.asarray
+    if len(lengths) and lengths.min() < MIN_SPACING:
+        _check_distances(structure, on_host(pairs), on_host(lengths))
+    owners = pairs[:, 0]
+    counts = xp.bincount(owners, minlength=len(structure))
+    sizes = on_host(counts)
+    if sizes.max() > MAX_NEIGHBORS:
+        raise structure.broken(_crowded(reach.cutoff))
+    # One integer key, the owner above 35 bits of length, sorts much faster than two keys.
+    order = xp.argsort(owners << 35 | xp.asarray(lengths * (2**34 / reach.cutoff), dtype=xp.int64))
+    if reach.max_edges and sizes.max() > reach.max_edges:
+        places = xp.ones_like(order).cumsum(0) - (counts.cumsum(0) - counts)[owners[order]]
+        order, sizes = order[places <= reach.max_edges], np.minimum(sizes, reach.max_edges)
+    chosen = vectors[order] if on_device else vectors.take(order, axis=0)  # several times faster
+    return Neighbors(sizes, pairs[:, 1].take(order), chosen)
+
+
 def find_neighbors(structure: Structure, reach: Reach) -> Neighbors:
     """Every neighbour within the cutoff, periodic images included."""
-    with found_pairs(structure, reach.cutoff, both_ways=True) as (pairs, vectors, lengths):
-        _check_distances(structure, pairs, lengths)
-        owners = pairs[:, 0]
-        counts = np.bincount(owners, minlength=len(structure))
-        if counts.max() > MAX_NEIGHBORS:
-            raise structure.broken(_crowded(reach.cutoff))
-        # One integer key, the owner above 35 bits of length, sorts much faster than two keys.
-        order = np.argsort(owners << 35 | (lengths * (2**34 / reach.cutoff)).astype(np.int64))
-        found = Neighbors(counts, pairs[:, 1].take(order), vectors.take(order, axis=0))
-    return found.within(reach) if reach.max_edges and counts.max() > reach.max_edges else found
+    with found_pairs(structure, reach.cutoff, both_ways=True) as found:
+        return select_edges(structure, reach, *found)

@@ -23,7 +23,7 @@ _FLAGS = ["-std=c++17", "-O2", "-fPIC", "-DOMPI_SKIP_MPICXX", "-DMPICH_SKIP_MPIC
 
 def library_folder() -> Path:
     """Where libminidp is installed, with its kernels, its header and the pair style's sources."""
-    spec = find_spec("minidp.native._build")
+    spec = find_spec("minidp.native._python")
     folder = Path(spec.origin).parent if spec and spec.origin else None
     if not (folder and any(folder.glob("libminidp.*"))):
         raise InputError(

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from minidp.core.errors import InputError
 from minidp.core.structure import INPUTS, Structure, frame_inputs
-from minidp.graph import PREDICT_ATOMS, group_by_atoms
+from minidp.graph import group_by_atoms, predict_atoms
 from minidp.native.edges import NeighborSearch
 from minidp.potential import Model, as_potential
 
@@ -108,7 +108,7 @@ class TorchSimModel(ModelInterface):
         structures, results = _structures(state), []
         self._warn_of_missing_inputs(structures[0])
         self._follow(structures)
-        for run in group_by_atoms(map(len, structures), PREDICT_ATOMS):
+        for run in group_by_atoms(map(len, structures), predict_atoms(self.device)):
             pairs = zip(self._searches[run], structures[run], strict=True)
             found = [search.find(structure) for search, structure in pairs]
             results += self.potential.predict_batch(structures[run], neighbors=found)

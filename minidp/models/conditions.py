@@ -11,15 +11,6 @@ from minidp.config.model import CHARGES, SPINS
 from minidp.core.structure import Structure
 from minidp.graph import Graph
 
-# A model from DeePMD-kit 3.1.3 reads the charge and the spin as its first two frame parameters too.
-# Its mark is `known_spins` with every spin in it, which limits nothing and which no data gives.
-STATES_IN_FPARAM = list(SPINS)
-
-
-def states_in_fparam(model: Architecture | ModelConfig) -> bool:
-    marked = model.known_spins == STATES_IN_FPARAM
-    return marked and model.charge_spin and model.frame_parameters >= 2
-
 
 def _input(structure: Structure, key: str, size: int, default: object, setting: str) -> np.ndarray:
     value = structure.inputs.get(key, default)
@@ -35,7 +26,7 @@ def _input(structure: Structure, key: str, size: int, default: object, setting: 
 
 def charge_and_spin(structure: Structure, model: Architecture | ModelConfig) -> list[int]:
     defaults: Sequence[object] = model.default_charge_spin or (None, None)
-    if states_in_fparam(model) and "fparam" in structure.inputs:
+    if model.states_in_fparam and "fparam" in structure.inputs:
         defaults = _input(structure, "fparam", model.frame_parameters, None, "").tolist()
     result = []
     for key, default, possible, known in [
@@ -63,7 +54,7 @@ def total_charge(structure: Structure, model: Architecture | ModelConfig) -> flo
 def frame_parameters(structure: Structure, model: Architecture | ModelConfig) -> np.ndarray:
     if not model.frame_parameters:
         return np.empty(0)
-    states = charge_and_spin(structure, model) if states_in_fparam(model) else []
+    states = charge_and_spin(structure, model) if model.states_in_fparam else []
     size = model.frame_parameters
     default = states if len(states) == size else model.default_frame_parameters
     values = _input(structure, "fparam", size, default, "default_frame_parameters")

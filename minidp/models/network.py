@@ -1,10 +1,6 @@
 """The family protocol: what a network must provide, and what all networks share."""
 
-import ctypes
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import astuple
-from functools import cached_property
 from importlib import import_module
 from typing import Any, Generic, Self, TypeVar
 
@@ -12,15 +8,21 @@ import torch
 from torch import Tensor, nn
 
 from minidp.config import Architecture
-from minidp.config.model import family_of
+from minidp.config.model import FAMILIES
 from minidp.graph import Graph
 from minidp.models.terms.repulsion import Repulsion
-from minidp.native import NativeKernels
-from minidp.native.binding import ActivationSpec, FittingSpec
-from minidp.nn import Activation, FittingNet, TypeEmbedNet
+from minidp.nn import FittingNet, TypeEmbedNet
 from minidp.ops.layout import Layout
 
 A = TypeVar("A", bound=Architecture)
+_SHARED_PARTS = ("type_embedding.", "fitting.", "heads.", "dipoles.")
+
+
+def readout_name(head: int, dipole: bool = False) -> str:
+    """Among a network's modules."""
+    if dipole:
+        return f"dipoles.{head}"
+    return f"heads.{head}" if head else "fitting"
 
 
 class Network(nn.Module, ABC, Generic[A]):
@@ -28,9 +30,6 @@ class Network(nn.Module, ABC, Generic[A]):
 
     The weights are unset until `initialize` or `load_state_dict`.
     """
-
-    # Whether training may also sum forces in C++, which is faster and rounds differently.
-    trains_on_native_sums = True
 
     def __init__(self, model: A) -> None:
         super().__init__()
@@ -46,6 +45,7 @@ class Network(nn.Module, ABC, Generic[A]):
                 self.dipoles[str(index)] = FittingNet(model, first=False)
         self.repulsion = Repulsion(model) if model.repulsion else None
         self.to(getattr(torch, model.precision))
+        self._kernel_weights: dict[str, dict[str, Tensor]] = {}
 
     # ---- What a family provides
 
@@ -57,21 +57,15 @@ class Network(nn.Module, ABC, Generic[A]):
     def forward(self, nodes: Tensor, vectors: Tensor, layout: Layout) -> Tensor:
         """The atoms' last features, from their first ones: the equations, in PyTorch."""
 
-    @abstractmethod
+    # ---- What it may refine
+
     def stored_numbers(self, graph: Graph, padded: bool) -> int:
         """About how many numbers `forward` computes, for the memory check."""
+        return graph.edge_slots(padded) * self.model.layers * self.model.node_dim
 
-    @abstractmethod
     def hidden_matrices(self) -> list[Tensor]:
         """The weights that Muon updates: matrices, or stacks of them."""
-
-    @abstractmethod
-    def kernel_settings(self) -> ctypes.Structure:
-        """The `Model` of the family's C++."""
-
-    @abstractmethod
-    def kernel_weights(self) -> list[Tensor]:
-        """The body's weights, in the form and the order that the C++ reads them."""
+        return [weight for weight in self.body().values() if weight.dim() >= 2]
 
     def rescale_drawn_weights(self) -> None:
         """For weights whose inputs are not of unit size."""
@@ -103,43 +97,27 @@ class Network(nn.Module, ABC, Generic[A]):
             self.readout(int(key), dipole=True).output.weight.zero_()
         return self
 
-    def readout(self, head: int, dipole: bool = False) -> FittingNet:
-        found: Any = self.dipoles if dipole else self.heads
-        return found[str(head)] if head or dipole else self.fitting
+    def readout(self, head: int, dipole: bool = False) -> Any:
+        return self.get_submodule(readout_name(head, dipole))
+
+    def body(self) -> dict[str, Tensor]:
+        return {
+            name: w for name, w in self.named_parameters() if not name.startswith(_SHARED_PARTS)
+        }
+
+    def kernel_weights(self, readout: str) -> dict[str, Tensor]:
+        """The body's and one read-out's. Kept, since walking the modules is slow."""
+        if readout not in self._kernel_weights:
+            own = self.get_submodule(readout).named_parameters(readout)
+            self._kernel_weights[readout] = self.body() | dict(own)
+        return self._kernel_weights[readout]
 
     @property
     def weight_count(self) -> int:
         return sum(weight.numel() for weight in self.parameters())
 
-    def native_kernels(self) -> NativeKernels:
-        model = self.model
-        fitting = FittingSpec(
-            node_dim=model.node_dim,
-            condition_dim=model.condition_dim,
-            gates=model.fitting_gates,
-            layers=len(model.fitting_dims),
-            dims=tuple(model.fitting_dims),
-            activation=activation_spec(model.fitting_activation),
-        )
-        return NativeKernels(model.family, model.precision, self.kernel_settings(), fitting)
-
-    def native_weights(self, readout: FittingNet | None = None) -> list[Tensor]:
-        return [*self.kernel_weights(), *(readout or self.fitting).kernel_weights()]
-
-    def revision(self) -> Iterator[tuple[int, int]]:
-        """Changes whenever a weight does."""
-        return ((weight.data_ptr(), weight._version) for weight in self._weights)
-
-    @cached_property
-    def _weights(self) -> list[nn.Parameter]:
-        return list(self.parameters())  # walking the modules takes as long as a molecule's layer
-
-
-def activation_spec(name: str) -> ActivationSpec:
-    return ActivationSpec(*astuple(Activation.named(name)))
-
 
 def build_network(model: Architecture, device: str = "cpu") -> Network[Any]:
     """On the device "meta" it has only shapes, and takes no memory."""
     with torch.device(device):
-        return import_module(family_of(model.family).network).FamilyNetwork(model)
+        return import_module(f"{FAMILIES[model.family]}.network").FamilyNetwork(model)

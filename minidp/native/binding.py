@@ -1,62 +1,70 @@
-"""`cpp/core/interface.h` for ctypes, field by field."""
+"""The structs of `cpp/` for ctypes, field by field."""
 
 import ctypes
 import math
-from collections.abc import Sequence
-from ctypes import POINTER, c_char, c_double, c_int64, c_void_p
+from ctypes import POINTER, c_char, c_char_p, c_double, c_int64, c_void_p
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from minidp.graph import Graph
+
 DONE, WORKSPACE_TOO_SMALL, INVALID = range(3)
 
 
-def fields(kind: type, names: str) -> list[tuple[str, type]]:
+def _fields(kind: type, names: str) -> list[tuple[str, type]]:
     return [(name, kind) for name in names.split()]
 
 
 class Array(ctypes.Structure):
     _fields_ = (("data", c_void_p), ("rows", c_int64), ("columns", c_int64))
 
+    @classmethod
+    def of(cls, tensor: Tensor, dtype: torch.dtype) -> "Array":
+        """The caller keeps `tensor` alive. C++ checks shapes, but cannot see types."""
+        if tensor.dtype != dtype or not (tensor.is_cpu and tensor.is_contiguous()):
+            raise ValueError(f"the kernels need contiguous {dtype} on the CPU, not {tensor.dtype}")
+        *rows, columns = tensor.shape if tensor.dim() > 1 else (len(tensor), 1)
+        return cls(tensor.data_ptr(), math.prod(rows), columns)
 
-class ActivationSpec(ctypes.Structure):
-    _fields_ = fields(c_double, "threshold slope shift offset")
 
-
-class FittingSpec(ctypes.Structure):
-    _fields_ = (
-        *fields(c_int64, "node_dim condition_dim gates layers"),
-        ("dims", c_int64 * 16),
-        ("activation", ActivationSpec),
-    )
+class NamedArray(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("array", Array))
 
 
 class Call(ctypes.Structure):
     _fields_ = (
-        ("model", c_void_p),
-        ("fitting", FittingSpec),
+        ("kernels", c_void_p),
         ("weight_count", c_int64),
-        ("weights", POINTER(Array)),
-        *fields(Array, "types edge_offsets neighbors vectors nodes conditions"),
-        *fields(Array, "energies gradient descriptors node_gradient"),
-        ("weight_gradients", POINTER(Array)),
+        ("weights", POINTER(NamedArray)),
+        ("readout", c_char_p),
+        ("scale", c_double),
+        *_fields(Array, "types edge_offsets neighbors vectors nodes conditions"),
+        *_fields(Array, "energies gradient descriptors node_gradient weight_gradients"),
         ("ghosts", c_int64),
-        *fields(c_void_p, "exchange context"),
-        *fields(c_int64, "threads spare_bytes weights_packed"),
+        *_fields(c_void_p, "exchange context"),
+        *_fields(c_int64, "threads spare_bytes weights_packed"),
         ("workspace", Array),
-        ("workspace_needed", c_int64),
+        *_fields(c_int64, "workspace_needed exchange_width needs_order"),
         ("error", c_char * 200),
     )
 
+    @classmethod
+    def on(cls, graph: Graph) -> "Call":
+        return cls(
+            types=Array.of(graph.types, torch.int64),
+            edge_offsets=Array.of(graph.edge_offsets, torch.int64),
+            neighbors=Array.of(graph.neighbors, torch.int64),
+            vectors=Array.of(graph.vectors, torch.float64),
+        )
+
 
 class RepulsionTables(ctypes.Structure):
-    """In `cpp/model/repulsion.h`."""
-
     _fields_ = (
         ("kinds", c_int64),
         ("cutoff", c_double),
-        *fields(POINTER(c_double), "charges contact_distances crowding"),
+        *_fields(POINTER(c_double), "charges contact_distances crowding"),
     )
 
     @classmethod
@@ -65,28 +73,25 @@ class RepulsionTables(ctypes.Structure):
         return cls(len(tables[0]), cutoff, *copies)  # which keeps them alive
 
 
-class Terms(ctypes.Structure):
-    """In `cpp/model/terms.h`."""
+class AddedTerms(ctypes.Structure):
+    _fields_ = (("element_energies", c_void_p), ("repulsion", RepulsionTables))
 
+
+class Batch(ctypes.Structure):
     _fields_ = (
-        ("force_pass", c_void_p),
-        ("energy_scale", c_double),
-        ("element_energies", c_void_p),
-        ("repulsion", RepulsionTables),
+        ("frames", c_int64),
+        *_fields(c_void_p, "atom_offsets energy energies forces strain gradient repulsions"),
+        ("atom_strain", c_void_p),
     )
 
 
-def array(tensor: Tensor, dtype: torch.dtype, flat_as_row: bool = False) -> Array:
-    """Describe `tensor`, which the caller keeps alive. C++ checks shapes, but cannot see types."""
-    shape = tensor.shape
-    if tensor.dtype != dtype or not (tensor.is_cpu and tensor.is_contiguous() and shape):
-        raise ValueError(
-            f"the kernels need contiguous {dtype} on the CPU, not {tensor.dtype} {shape}"
-        )
-    if len(shape) == 1 and not flat_as_row:
-        return Array(tensor.data_ptr(), shape[0], 1)
-    return Array(tensor.data_ptr(), math.prod(shape[:-1]), shape[-1])
+class EdgeRules(ctypes.Structure):
+    _fields_ = (
+        ("cutoff", c_double),
+        *_fields(c_int64, "max_edges ordered threads"),
+        ("least_distance", c_double),
+    )
 
 
-def weight_arrays(weights: Sequence[Tensor], dtype: torch.dtype) -> "ctypes.Array[Array]":
-    return (Array * len(weights))(*(array(weight, dtype, flat_as_row=True) for weight in weights))
+class SkinList(ctypes.Structure):
+    _fields_ = (("atoms", c_int64), *_fields(c_void_p, "positions cell starts candidates"))

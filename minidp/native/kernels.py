@@ -1,10 +1,12 @@
-"""The kernels as an operation on tensors, with the training pass as its backward pass."""
+"""A model's whole prediction in C++, with the training pass as its backward pass."""
 
 import ctypes
+import json
 import threading
-from collections.abc import Callable, Iterable, Sequence
+import weakref
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,8 +16,8 @@ from minidp.core.errors import InputError
 from minidp.core.memory import available_bytes, require_memory
 from minidp.graph import Graph
 from minidp.native import binding
-from minidp.native.binding import array
-from minidp.native.library import call, chosen_instruction_set, open_library
+from minidp.native.binding import Array
+from minidp.native.library import call, chosen_instruction_set
 
 # Up to this many bytes (twice that in training) go to keeping the forward sweep's results for the
 # backward sweep, instead of computing them again. That changes no bit.
@@ -23,168 +25,143 @@ SPARE_BYTES = 384 << 20
 
 
 @dataclass(frozen=True)
-class Inputs:
-    """What a pass reads beside the first node features and the weights."""
+class Request:
+    """What to evaluate, beside the tensors that a loss is differentiated by."""
 
     graph: Graph
     conditions: Tensor | None
-
-
-class Terms(NamedTuple):
-    """What a model holds beside its network's weights."""
-
-    energy_scale: float
-    element_energies: Tensor
-    repulsion: binding.RepulsionTables
-
-
-def _doubles(*shape: int) -> Tensor:
-    return torch.empty(shape, dtype=torch.float64, device="cpu")
+    readout: str  # its name among the network's modules
+    scale: float  # of that read-out
+    atom_stress: bool
+    descriptors: Tensor | None  # for the atoms' last features, if they are wanted
 
 
 class _Weights:
     """One state of the weights. The workspace remembers which state it has packed."""
 
-    def __init__(
-        self, tensors: Sequence[Tensor], dtype: torch.dtype, before: "_Weights | None" = None
-    ) -> None:
-        self.tensors = [tensor.contiguous() for tensor in tensors]
-        self.places: list[Any] = [(tensor.data_ptr(), tensor.shape) for tensor in self.tensors]
-        # Describing them anew would take a tenth of a small step.
-        known = before.arrays if before and before.places == self.places else None
-        self.arrays: Any = known or binding.weight_arrays(self.tensors, dtype)
+    def __init__(self, named: Mapping[str, Tensor], before: "_Weights | None") -> None:
+        self.revision = _revision(named)
+        self.tensors = [weight.contiguous() for weight in named.values()]
+        self.places: list[int] = [tensor.data_ptr() for tensor in self.tensors]
+        if before and before.places == self.places:  # describing them takes a tenth of a small step
+            self.arrays: Any = before.arrays
+            return
+        self.arrays = (binding.NamedArray * len(named))()
+        for entry, name, tensor in zip(self.arrays, named, self.tensors, strict=True):
+            entry.name = name.encode()
+            entry.array = Array.of(torch.atleast_2d(tensor), self.tensors[0].dtype)
 
-    def empty_like(self) -> tuple[list[Tensor], Any]:
-        """For their gradients: views of one new tensor, and their arrays."""
-        arrays = type(self.arrays).from_buffer_copy(self.arrays)
-        addresses, rows, columns = np.frombuffer(arrays, np.int64).reshape(-1, 3).T
-        ends = np.cumsum(sizes := rows * columns)
-        flat = self.tensors[0].new_empty(int(ends[-1]))
-        addresses[:] = flat.data_ptr() + (ends - sizes) * flat.element_size()
-        return torch._utils._unflatten_dense_tensors(flat, self.tensors), arrays
+
+def _revision(named: Mapping[str, Tensor]) -> list[tuple[int, int]]:
+    """Changes whenever a weight does."""
+    return [(weight.data_ptr(), weight._version) for weight in named.values()]
 
 
 class NativeKernels:
     """Runs one architecture, and keeps its workspace from call to call."""
 
-    def __init__(
-        self, family: str, precision: str, model: ctypes.Structure, fitting: binding.FittingSpec
-    ) -> None:
-        name = f"{family}_{chosen_instruction_set()}_{precision}"
-        if not (library := open_library(name)):
-            raise InputError(f"the native kernels {name} do not load. Reinstall minidp.")
-        self._arguments = family, precision, model, fitting
-        self._library, self._dtype = library, getattr(torch, precision)
-        self._model, self._fitting = model, fitting
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._settings, self.dtype = settings, getattr(torch, settings["precision"])
+        loaded = binding.Call()
+        if call("load", loaded, json.dumps(settings).encode(), chosen_instruction_set().encode()):
+            raise InputError(f"the {settings['family']} model: {loaded.error.decode()}")
+        self._handle = loaded.kernels
+        weakref.finalize(self, call, "unload", ctypes.c_void_p(self._handle)).atexit = False
         self._lock = threading.Lock()  # ctypes lets other Python threads run during a call
         self._spare_bytes = min(SPARE_BYTES, available_bytes() // 8)
         self._workspace = np.empty(0, np.uint8)
         self._packed: _Weights | None = None
-        self._frozen: tuple[list[Any], _Weights] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return NativeKernels, self._arguments
+        return NativeKernels, (self._settings,)
+
+    def evaluate(
+        self,
+        request: Request,
+        nodes: Tensor,
+        named: Mapping[str, Tensor],
+        element_energies: Tensor | None,
+        repulsion: binding.RepulsionTables,
+    ) -> list[Tensor]:
+        """The first fields of an `Output`. They can be differentiated once by the tensors."""
+        weights = self._packed
+        if not weights or weights.revision != _revision(named):
+            weights = _Weights(named, weights)
+        table = None if element_energies is None else element_energies.data_ptr()
+        terms = binding.AddedTerms(table, repulsion)
+        if torch.is_grad_enabled():
+            inputs = nodes, element_energies, *named.values()
+            return _Passes.apply(self, request, weights, terms, *inputs)
+        return self.predict(request, weights, terms, nodes)
 
     def predict(
-        self,
-        inputs: Inputs,
-        nodes: Tensor,
-        weights: Callable[[], Sequence[Tensor]],
-        revision: Iterable[Any],
-        terms: Terms,
-        atom_stress: bool,
-        descriptors: Tensor | None,
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None]:
-        """A whole `Output`, in one call. `weights` is read only when `revision` has changed."""
-        graph, revision = inputs.graph, list(revision)
-        if self._frozen is None or self._frozen[0] != revision:
-            self._frozen = revision, _Weights(weights(), self._dtype)
-        atoms, frames = graph.atom_count, graph.frame_count
-        energy, forces, strain = _doubles(frames), _doubles(atoms, 3), _doubles(frames, 3, 3)
-        atom_strain = _doubles(atoms, 3, 3) if atom_stress else None
-        force_pass = ctypes.cast(self._library.minidp_force_pass, ctypes.c_void_p)
-        table = terms.element_energies.contiguous()
-        whole = binding.Terms(force_pass, terms.energy_scale, table.data_ptr(), terms.repulsion)
-        parts = graph.atom_offsets.contiguous(), energy, forces, strain, atom_strain
-        wanted = {} if descriptors is None else {"descriptors": array(descriptors, self._dtype)}
-        energies, gradient = _doubles(atoms), _doubles(graph.edge_count, 3)
-
-        def whole_pass(given: Any) -> int:
-            return call("graph", "predict", given, ctypes.byref(whole), frames, *parts)
-
-        self._run(whole_pass, inputs, nodes, self._frozen[1], energies, gradient, **wanted)
-        return energy, energies, forces, strain, atom_strain
-
-    def differentiable(
-        self, inputs: Inputs, nodes: Tensor, weights: Sequence[Tensor]
-    ) -> tuple[Tensor, Tensor]:
-        """The network's energies and gradient, differentiable once by `nodes` and `weights`."""
-        self._frozen = None  # the optimiser changes weights without counting a revision
-        return _Passes.apply(self, inputs, nodes, *weights)
-
-    def force_pass(self, inputs: Inputs, nodes: Tensor, weights: _Weights) -> tuple[Tensor, Tensor]:
-        energies, gradient = _doubles(inputs.graph.atom_count), _doubles(inputs.graph.edge_count, 3)
-        self._run(self._library.minidp_force_pass, inputs, nodes, weights, energies, gradient)
-        return energies, gradient
-
-    def training_pass(
-        self, inputs: Inputs, nodes: Tensor, weights: _Weights, energies: Tensor, gradient: Tensor
+        self, request: Request, weights: _Weights, terms: binding.AddedTerms, nodes: Tensor
     ) -> list[Tensor]:
-        """From a loss's gradients by the force pass's outputs, to those by its inputs."""
-        by_nodes, (by_weights, arrays) = nodes.new_empty(nodes.shape), weights.empty_like()
-        self._run(
-            self._library.minidp_training_pass,
-            inputs,
-            nodes,
-            weights,
-            energies.contiguous(),
-            gradient.contiguous(),
-            node_gradient=array(by_nodes, self._dtype),
-            weight_gradients=arrays,
-        )
-        return [by_nodes, *by_weights]
+        graph = request.graph
+        frames, atoms = graph.frame_count, graph.atom_count
+        shapes = [frames, atoms, (atoms, 3), (frames, 3, 3), (graph.edge_count, 3), atoms]
+        shapes += [(atoms, 3, 3)] * request.atom_stress
+        results = [torch.from_numpy(np.zeros(shape)) for shape in shapes]
+        given = self._call(request, weights, nodes, results[1], results[4])
+        if request.descriptors is not None:
+            given.descriptors = Array.of(request.descriptors, self.dtype)
+        self._run("predict", given, weights, terms, graph, results)
+        return results
+
+    def learn(
+        self,
+        request: Request,
+        weights: _Weights,
+        terms: binding.AddedTerms,
+        nodes: Tensor,
+        by_results: list[Tensor],
+    ) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """From a loss's gradients by the results, to those by the first features, the atoms'
+        energies and the weights."""
+        by_energies, by_gradient = (torch.empty_like(by_results[index]) for index in (1, 4))
+        by_nodes = torch.empty_like(nodes)
+        by_weights = nodes.new_empty(sum(weight.numel() for weight in weights.tensors))
+        given = self._call(request, weights, nodes, by_energies, by_gradient)
+        given.node_gradient = Array.of(by_nodes, self.dtype)
+        given.weight_gradients = Array.of(by_weights, self.dtype)
+        self._run("learn", given, weights, terms, request.graph, by_results)
+        each = torch._utils._unflatten_dense_tensors(by_weights, weights.tensors)
+        return by_nodes, by_energies, each
+
+    def _call(
+        self, request: Request, weights: _Weights, nodes: Tensor, energies: Tensor, gradient: Tensor
+    ) -> binding.Call:
+        given = binding.Call.on(request.graph)
+        given.kernels = self._handle
+        given.weight_count, given.weights = len(weights.arrays), weights.arrays
+        given.readout, given.scale = request.readout.encode(), request.scale
+        given.nodes = Array.of(nodes, self.dtype)
+        if request.conditions is not None:
+            given.conditions = Array.of(request.conditions, self.dtype)
+        given.energies = Array.of(energies, torch.float64)
+        given.gradient = Array.of(gradient, torch.float64)
+        given.threads, given.spare_bytes = torch.get_num_threads(), self._spare_bytes
+        return given
 
     def _run(
         self,
-        function: Any,
-        inputs: Inputs,
-        nodes: Tensor,
+        function: str,
+        given: binding.Call,
         weights: _Weights,
-        energies: Tensor,
-        gradient: Tensor,
-        **arrays: Any,
+        terms: binding.AddedTerms,
+        graph: Graph,
+        results: list[Tensor],
     ) -> None:
-        graph = inputs.graph
-        offsets, neighbors = graph.edge_offsets.contiguous(), graph.neighbors.contiguous()
-        types, vectors, nodes = (x.contiguous() for x in (graph.types, graph.vectors, nodes))
-        if inputs.conditions is not None:
-            arrays["conditions"] = array(inputs.conditions, self._dtype)
-        given = binding.Call(
-            model=ctypes.addressof(self._model),
-            fitting=self._fitting,
-            weight_count=len(weights.arrays),
-            weights=weights.arrays,
-            types=array(types, torch.int64),
-            edge_offsets=array(offsets, torch.int64),
-            neighbors=array(neighbors, torch.int64),
-            vectors=array(vectors, torch.float64),
-            nodes=array(nodes, self._dtype),
-            energies=array(energies, torch.float64),
-            gradient=array(gradient, torch.float64),
-            threads=torch.get_num_threads(),
-            spare_bytes=self._spare_bytes,
-            **arrays,
-        )
+        places = (tensor.data_ptr() for tensor in (graph.atom_offsets, *results))
+        batch = binding.Batch(graph.frame_count, *places)
         with self._lock:
-            while True:
-                given.workspace = binding.Array(
-                    self._workspace.ctypes.data, self._workspace.size, 1
-                )
+            status = binding.WORKSPACE_TOO_SMALL
+            while status == binding.WORKSPACE_TOO_SMALL:
+                if given.workspace_needed:
+                    self._grow(given.workspace_needed, graph.atom_count)
+                given.workspace = Array(self._workspace.ctypes.data, self._workspace.size, 1)
                 given.weights_packed, self._packed = self._packed is weights, None
-                status = function(ctypes.byref(given))
-                if status != binding.WORKSPACE_TOO_SMALL:
-                    break
-                self._grow(given.workspace_needed, graph.atom_count)
+                status = call(function, given, terms, batch)
             if status == binding.INVALID:
                 raise ValueError(f"the native kernels refused their input: {given.error.decode()}")
             self._packed = weights
@@ -199,17 +176,21 @@ class NativeKernels:
 
 class _Passes(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, kernels: NativeKernels, inputs: Inputs, nodes: Tensor, *weights: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        ctx.kernels, ctx.inputs = kernels, inputs
-        ctx.weights = _Weights(weights, kernels._dtype, kernels._packed)
-        ctx.save_for_backward(nodes, *weights)  # so that autograd notices a change in between
-        return kernels.force_pass(inputs, nodes, ctx.weights)
+    def forward(ctx: Any, kernels: NativeKernels, *arguments: Any) -> tuple[Tensor, ...]:
+        request, weights, terms, nodes, ctx.element_energies, *parameters = arguments
+        ctx.kernels, ctx.arguments = kernels, (request, weights, terms)
+        ctx.save_for_backward(nodes, *parameters)  # so that autograd notices a change in between
+        results = kernels.predict(request, weights, terms, nodes)
+        ctx.mark_non_differentiable(*results[5:])
+        return tuple(results)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, energies: Tensor, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        nodes = ctx.saved_tensors[0]
-        results = ctx.kernels.training_pass(ctx.inputs, nodes, ctx.weights, energies, gradient)
-        return None, None, *results
+    def backward(ctx: Any, *by_results: Tensor) -> tuple[Tensor | None, ...]:
+        nodes, given = ctx.saved_tensors[0], [tensor.contiguous() for tensor in by_results]
+        by_nodes, by_energies, by_weights = ctx.kernels.learn(*ctx.arguments, nodes, given)
+        by_table = None
+        if ctx.needs_input_grad[5]:
+            types = ctx.arguments[0].graph.types
+            by_table = types.bincount(by_energies, len(ctx.element_energies))
+        return None, None, None, None, by_nodes, by_table, *by_weights

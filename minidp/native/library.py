@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch  # first, so that the kernels share its OpenMP threads
+import torch  # noqa: F401  # first, so that the kernels share its OpenMP threads
 
 from minidp.core.errors import InputError
 
@@ -36,15 +36,17 @@ def _source_digest() -> bytes:
 @functools.cache
 def instruction_sets() -> list[str]:
     """Those that were built and that this processor runs, the fastest last."""
-    if not (build := open_library("build")):
+    if not (library := open_library("python")):
         return []
-    build.minidp_source_digest.restype = ctypes.c_char_p
-    if (SOURCES / "core/interface.h").exists() and build.minidp_source_digest() != _source_digest():
+    library.minidp_source_digest.restype = ctypes.c_char_p
+    if (
+        SOURCES / "core/interface.h"
+    ).exists() and library.minidp_source_digest() != _source_digest():
         raise InputError(
             f"the native kernels are stale: {SOURCES} has changed since they were built. "
             "Run `make build`, or `pip install -e .` again."
         )
-    return _LEVELS[: build.minidp_processor_level() + 1]
+    return _LEVELS[: library.minidp_instruction_sets()]
 
 
 def chosen_instruction_set() -> str:
@@ -57,20 +59,16 @@ def chosen_instruction_set() -> str:
     return name
 
 
-def call(library: str, name: str, *arguments: Any) -> int:
-    """A function of plain arguments. Arrays must be contiguous, and of the types that it reads."""
+def call(name: str, *arguments: Any, library: str = "python") -> int:
+    """A function of `cpp/python`. Arrays must be contiguous, and of the types that it reads."""
     converted: list[Any] = []
     for value in arguments:
         if isinstance(value, np.ndarray):
             converted.append(ctypes.c_void_p(value.ctypes.data))
         elif isinstance(value, int):
             converted.append(ctypes.c_int64(value))
-        elif isinstance(value, float):
-            converted.append(ctypes.c_double(value))
-        elif isinstance(value, torch.Tensor):
-            converted.append(ctypes.c_void_p(value.data_ptr()))
         else:
-            converted.append(value)
+            converted.append(ctypes.byref(value) if isinstance(value, ctypes.Structure) else value)
     return getattr(open_library(library), f"minidp_{name}")(*converted)
 
 

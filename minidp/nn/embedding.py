@@ -11,11 +11,14 @@ from minidp.ops.dispatch import Ops
 
 
 def _table(rows: int, model: Architecture) -> nn.Parameter:
-    return nn.Parameter(torch.empty(rows, model.node_dim, dtype=torch.float64))
+    return nn.Parameter(torch.empty(rows, model.embedding_dim, dtype=torch.float64))
 
 
 class TypeEmbedNet(nn.Module):
-    """n_i = φ(table[type_i]), or φ(table[type_i] + φ(L([charge's row, spin's row])))."""
+    """n_i = φ(table[type_i]), or φ(table[type_i] + φ(L([charge's row, spin's row]))).
+
+    The outer φ is left out unless the model has `activate_embedding`.
+    """
 
     def __init__(self, model: Architecture) -> None:
         super().__init__()
@@ -24,7 +27,7 @@ class TypeEmbedNet(nn.Module):
         if model.charge_spin:
             self.charge_table = _table(len(CHARGES), model)
             self.spin_table = _table(len(SPINS), model)
-            self.mix = Linear([model.node_dim] * 2, model.node_dim)
+            self.mix = Linear([model.embedding_dim] * 2, model.embedding_dim)
 
     def forward(
         self, types: Tensor, ops: Ops, states: Tensor | None = None, noise: Tensor | None = None
@@ -38,7 +41,7 @@ class TypeEmbedNet(nn.Module):
         if states is not None:
             both = [ops.embed(self.charge_table, states[0]), ops.embed(self.spin_table, states[1])]
             rows = rows + self.activation(self.mix(torch.cat(both, 1)))
-        return self.activation(rows)
+        return self.activation(rows) if self.model.activate_embedding else rows
 
     def tables(self) -> list[Tensor]:
         """The weights whose rows are looked up, not multiplied."""

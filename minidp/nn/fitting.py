@@ -1,7 +1,6 @@
 """A read-out: from an atom's last features to one number, such as its energy."""
 
 from itertools import pairwise
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -37,11 +36,8 @@ class FittingNet(nn.Module):
         super().__init__()
         phi = Activation.named(model.fitting_activation)
         widths = [model.node_dim + model.condition_dim, *model.fitting_dims]
-        self.layers = [
-            FittingLayer(inputs, outputs, model.fitting_gates, phi)
-            for inputs, outputs in pairwise(widths)
-        ]
-        self.hidden = nn.Sequential(*self.layers)
+        layers = (FittingLayer(a, b, model.fitting_gates, phi) for a, b in pairwise(widths))
+        self.hidden = nn.Sequential(*layers)
         self.output = Linear([widths[-1]], 1)
         if model.condition_dim and first:
             self.register_buffer("parameter_mean", torch.zeros(model.frame_parameters))
@@ -56,10 +52,3 @@ class FittingNet(nn.Module):
     def forward(self, nodes: Tensor, conditions: Tensor | None) -> Tensor:
         x = nodes if conditions is None else torch.cat([nodes, conditions], 1)
         return self.output(self.hidden(x))[:, 0]
-
-    def kernel_weights(self) -> list[Tensor]:
-        """In the order that `cpp/model/fitting.h` reads them."""
-        weights: list[Any] = []
-        for layer in self.layers:
-            weights += layer.linear.weight, layer.linear.bias, layer.gate
-        return [w for w in weights if w is not None] + [self.output.weight, self.output.bias]

@@ -1,6 +1,7 @@
 """The one place that decides which implementation runs."""
 
 import warnings
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -8,14 +9,15 @@ import torch
 from torch import Tensor
 
 from minidp.config import OpsConfig
+from minidp.config.model import FAMILIES
 from minidp.core.devices import send
 from minidp.core.errors import InputError
 from minidp.graph import Graph
-from minidp.native import chosen_instruction_set, instruction_sets
+from minidp.native.library import chosen_instruction_set, instruction_sets, open_library
 from minidp.ops.bags import Bags
 from minidp.ops.embedding import lookup
 from minidp.ops.indices import Placement
-from minidp.ops.layout import FlatLayout, FusedLayout, Layout, PaddedLayout
+from minidp.ops.layout import FusedLayout, Layout, PaddedLayout
 from minidp.ops.segments import Segments, resolve_backend
 
 _NOT_BUILT = (
@@ -33,10 +35,9 @@ def resolve_device(name: str | torch.device) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     kind = str(name).partition(":")[0]
-    if lacks := {"meta": "holds no numbers", "mps": "has no float64, which energies need"}.get(
-        kind
-    ):
-        raise InputError(f"device '{name}' {lacks}. Use cpu, or cuda.")
+    unfit = {"meta": "holds no numbers", "mps": "has no float64, which energies need"}
+    if kind in unfit:
+        raise InputError(f"device '{name}' {unfit[kind]}. Use cpu, or cuda.")
     if kind == "cuda" and not torch.cuda.is_available():
         cure = (
             "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
@@ -45,55 +46,55 @@ def resolve_device(name: str | torch.device) -> torch.device:
         )
         raise InputError(f"device '{name}' is not available here. {cure}, or use cpu.")
     try:
-        device = torch.empty(0, dtype=torch.float64, device=name).device
+        return torch.empty(0, dtype=torch.float64, device=name).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise InputError(f"device '{name}' is not available here. Use cpu, or auto.") from error
-    return device
 
 
-def _require_triton(device: torch.device) -> None:
-    if not find_spec("triton"):
-        raise InputError(
-            "ops.kernels is triton, but Triton is not installed. "
-            "Run `pip install triton` (3.5 or later), or set ops.kernels to auto."
-        )
-    if torch.__version__ < "2.9":  # each torch needs its own Triton
-        raise InputError("ops.kernels: triton needs torch 2.9 or later. Upgrade it, or use auto.")
-    from minidp.ops.fused import INTERPRETING
+def _native_kernels(config: OpsConfig, device: torch.device, family: str) -> str | None:
+    if config.kernels not in ("auto", "native") or config.layout != "flat":
+        return None
+    if device.type != "cpu":
+        problem = f"it runs on the CPU, not {device}. Use auto."
+    elif not instruction_sets():
+        problem = _NOT_BUILT
+    elif not open_library(f"{family}_{chosen_instruction_set()}_float32"):
+        problem = f"the {family} family has no native kernels. Use auto."
+    else:
+        return chosen_instruction_set()
+    if config.kernels == "native":
+        raise InputError(f"ops.kernels is native, but {problem}")
+    if problem == _NOT_BUILT:
+        warnings.warn(f"Using the slower PyTorch path: {problem}", RuntimeWarning, stacklevel=2)
+    return None
 
-    if device.type not in ("cuda", "meta") and not INTERPRETING:
-        raise InputError(
-            f"ops.kernels: triton runs on a CUDA device, not {device}. Set ops.kernels to auto. "
-            "To test the kernels slowly on a CPU, start with TRITON_INTERPRET=1."
-        )
+
+def _triton_kernels(config: OpsConfig, device: torch.device, family: str) -> bool:
+    if config.kernels != "triton":
+        return False
+    if not find_spec(f"{FAMILIES[family]}.fused"):
+        problem = f"the {family} family has no Triton kernels"
+    elif not find_spec("triton"):
+        problem = "Triton is not installed. Run `pip install triton` (3.5 or later)"
+    elif torch.__version__ < "2.9":  # each torch needs its own Triton
+        problem = "it needs torch 2.9 or later. Upgrade torch"
+    elif device.type == "cpu" and not import_module("minidp.ops.fused").INTERPRETING:
+        problem = "it needs a CUDA device, not cpu. For a slow test, set TRITON_INTERPRET=1"
+    else:
+        return True
+    raise InputError(f"ops.kernels is triton, but {problem}. Or set ops.kernels to auto.")
 
 
 class Ops:
     """An `ops` config, resolved for one device."""
 
-    def __init__(self, config: OpsConfig, device: torch.device) -> None:
+    def __init__(self, config: OpsConfig, device: torch.device, family: str) -> None:
         self.config, self.device = config, device
-        self.fused = config.kernels == "triton"
-        if self.fused:
-            _require_triton(device)
+        self.native = _native_kernels(config, device, family)  # their instruction set, if used
+        self.fused = _triton_kernels(config, device, family)
         repeatable = self.fused and config.aggregate == "auto"  # bags need no atomics
         self.backend = "embedding_bag" if repeatable else resolve_backend(config.aggregate, device)
         self.placement = Placement(device, config.device_indices)
-        self.native: str | None = None  # the kernels' instruction set, if they are used
-        if config.kernels == "native" and device.type != "cpu":
-            raise InputError(f"ops.kernels: native runs on the CPU, not {device}. Use auto.")
-        if (
-            config.kernels in ("auto", "native")
-            and config.layout == "flat"
-            and device.type == "cpu"
-        ):
-            if instruction_sets():
-                self.native = chosen_instruction_set()
-            elif config.kernels == "native":
-                raise InputError(f"ops.kernels is native, but {_NOT_BUILT}")
-            else:
-                message = f"Using the slower PyTorch path: {_NOT_BUILT}"
-                warnings.warn(message, RuntimeWarning, stacklevel=2)
 
     def describe(self) -> str:
         """What really runs, after `auto` and any fallback."""
@@ -106,19 +107,12 @@ class Ops:
     def embed(self, table: Tensor, types: Tensor) -> Tensor:
         if self.fused and not self.config.sparse_gradients:
             # On a GPU, torch.embedding's backward pass may use atomics.
-            return (types[:, None] == torch.arange(len(table), device=self.device)).to(
-                table
-            ) @ table
+            one_hot = types[:, None] == torch.arange(len(table), device=self.device)
+            return one_hot.to(table) @ table
         return lookup(table, types, self.config.embedding, self.config.sparse_gradients)
 
     def segments(self, offsets: Tensor, total: int) -> Segments:
         return Segments.from_offsets(offsets, total, self.backend, self.placement)
-
-    def sum_rows(self, table: Tensor, indices: Tensor, segments: Segments) -> Tensor:
-        """The sum of `table[indices]` in each segment."""
-        if self.backend == "embedding_bag":
-            return Bags(indices, segments, table.shape[0]).sum(table)
-        return segments.sum(table.index_select(0, indices))
 
     def neighbors(self, graph: Graph) -> Bags:
         """Each atom's, on the device."""
@@ -134,5 +128,5 @@ class Ops:
 
     def layout(self, graph: Graph, neighbors: Bags) -> Layout:
         if self.config.layout == "padded":
-            return PaddedLayout(graph, self.placement)
-        return (FusedLayout if self.fused else FlatLayout)(graph, neighbors, self.placement)
+            return PaddedLayout(graph, neighbors, self.placement)
+        return (FusedLayout if self.fused else Layout)(graph, neighbors, self.placement)

@@ -4,7 +4,6 @@ A network says its equations once, in these methods; features are always the las
 """
 
 from functools import cached_property
-from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -16,36 +15,13 @@ from minidp.ops.masks import pad_rows
 from minidp.ops.segments import Segments
 
 
-class Layout(Protocol):
-    graph: Graph
-    placement: Placement
-
-    def arrange(self, vectors: Tensor) -> Tensor:
-        """The graph's edge vectors in this layout."""
-
-    def real(self, edges: Tensor) -> Tensor:
-        """Zero on padding."""
-
-    def owner(self, nodes: Tensor) -> Tensor:
-        """x_i on each edge ij."""
-
-    def neighbor(self, nodes: Tensor) -> Tensor:
-        """x_j on each edge ij."""
-
-    def sum_edges(self, weights: Tensor, edges: Tensor) -> Tensor:
-        """Σ_j w_ij ⊗ x_ij: (atoms, weights, features)."""
-
-    def sum_neighbors(self, weights: Tensor, nodes: Tensor) -> Tensor:
-        """Σ_j w_ij ⊗ x_j: (atoms, weights, features)."""
-
-
 def weighted_sum(segments: Segments, weights: Tensor, items: Tensor) -> Tensor:
     if segments.backend == "embedding_bag":
         return Bags.in_order(segments).sum(items, weights)
     return segments.sum(weights[:, None] * items)
 
 
-class FlatLayout:
+class Layout:
     """Edges are (edges, features), sorted by owner."""
 
     def __init__(self, graph: Graph, neighbors: Bags, placement: Placement) -> None:
@@ -53,27 +29,33 @@ class FlatLayout:
         self.neighbors, self.edges = neighbors, neighbors.segments
 
     def arrange(self, vectors: Tensor) -> Tensor:
+        """The graph's edge vectors in this layout."""
         return vectors
 
     def real(self, edges: Tensor) -> Tensor:
+        """Zero on padding."""
         return edges
 
     def owner(self, nodes: Tensor) -> Tensor:
+        """x_i on each edge ij."""
         return self.edges.gather(nodes)
 
     def neighbor(self, nodes: Tensor) -> Tensor:
+        """x_j on each edge ij."""
         return self.neighbors.rows(nodes)
 
     def sum_edges(self, weights: Tensor, edges: Tensor) -> Tensor:
+        """Σ_j w_ij ⊗ x_ij: (atoms, weights, features)."""
         return torch.stack([weighted_sum(self.edges, w, edges) for w in weights.unbind(1)], 1)
 
     def sum_neighbors(self, weights: Tensor, nodes: Tensor) -> Tensor:
+        """Σ_j w_ij ⊗ x_j: (atoms, weights, features)."""
         if self.edges.backend == "embedding_bag":
             return torch.stack([self.neighbors.sum(nodes, w) for w in weights.unbind(1)], 1)
         return self.sum_edges(weights, self.neighbor(nodes))
 
 
-class FusedLayout(FlatLayout):
+class FusedLayout(Layout):
     """For a family's Triton kernels. What they leave are sums weighted by a direction, and those
     take one launch for all three axes."""
 
@@ -91,19 +73,21 @@ class FusedLayout(FlatLayout):
         return bags.sum(table, weights.T.flatten()).unflatten(0, (3, -1)).transpose(0, 1)
 
 
-class PaddedLayout:
+class PaddedLayout(Layout):
     """Edges are (atoms, width, features). The width is the largest count, so nothing is dropped."""
 
-    def __init__(self, graph: Graph, placement: Placement) -> None:
-        self.graph, self.placement, self.width = graph, placement, graph.most_edges
-        offsets = placement.source(graph.edge_offsets)
-        neighbors, padding = pad_rows(placement.source(graph.neighbors), offsets, self.width, 0)
-        self.offsets, self.neighbors = placement.result(offsets), placement.result(neighbors)
-        self.padding = placement.result(padding[..., None])
+    def __init__(self, graph: Graph, neighbors: Bags, placement: Placement) -> None:
+        super().__init__(graph, neighbors, placement)
+        self.width, offsets = graph.most_edges, placement.source(graph.edge_offsets)
+        far_ends, padding = pad_rows(placement.source(graph.neighbors), offsets, self.width, 0)
+        self.far_ends, self.padding = (
+            placement.result(far_ends),
+            placement.result(padding[..., None]),
+        )
 
     def arrange(self, vectors: Tensor) -> Tensor:
         # Padding needs a non-zero length; `real` then switches it off.
-        return pad_rows(vectors, self.offsets, self.width, 1.0)[0]
+        return pad_rows(vectors, self.edges.offsets, self.width, 1.0)[0]
 
     def real(self, edges: Tensor) -> Tensor:
         return edges.masked_fill(self.padding, 0)
@@ -112,7 +96,7 @@ class PaddedLayout:
         return nodes[:, None]
 
     def neighbor(self, nodes: Tensor) -> Tensor:
-        return torch.embedding(nodes, self.neighbors)
+        return torch.embedding(nodes, self.far_ends)
 
     def sum_edges(self, weights: Tensor, edges: Tensor) -> Tensor:
         return weights.mT @ edges

@@ -8,10 +8,8 @@ from torch import Tensor
 
 from minidp.core.devices import send
 from minidp.core.structure import Reach, Structure
-from minidp.graph import Neighbors, find_neighbors
-from minidp.graph.neighbors import MAX_NEIGHBORS, MIN_SPACING
+from minidp.graph.neighbors import Neighbors, select_edges
 from minidp.native.edges import NeighborSearch
-from minidp.ops.indices import ranks_within
 
 
 class DeviceSearch(NeighborSearch):
@@ -37,24 +35,14 @@ class DeviceSearch(NeighborSearch):
         self._ends, self._shifts = torch.cat([ends, ends.flip(0)], 1), torch.cat([shifts, -shifts])
 
     @torch.inference_mode(False)
-    def _select(self, structure: Structure, fresh: bool) -> Neighbors:
-        (owners, far), reach = self._ends, self._reach
+    def _select(self, structure: Structure) -> Neighbors:
         positions, cell = self._sent(structure.positions), self._sent(structure.cell)
+        owners, far = self._ends
         vectors = torch.addmm(positions[far] - positions[owners], self._shifts, cell)
         lengths = vectors.norm(dim=1)
-        edges = (lengths < reach.cutoff).nonzero()[:, 0]
-        keys = owners[edges] << 35 | (lengths[edges] * (2**34 / reach.cutoff)).long()
-        edges = edges[keys.argsort(stable=True)]
-        every = torch.arange(len(structure) + 1, device=self._device)
-        offsets = torch.searchsorted(owners[edges], every)
-        counts = offsets.diff().cpu().numpy()
-        if counts.max() > MAX_NEIGHBORS or (lengths < MIN_SPACING).any():
-            return find_neighbors(structure, reach)  # which says if anything is wrong
-        if reach.max_edges and counts.max() > reach.max_edges:
-            edges = edges[ranks_within(owners[edges], offsets) < reach.max_edges]
-            counts = np.minimum(counts, reach.max_edges)
-        on_device: Any = far[edges], vectors[edges]
-        return Neighbors(counts, *on_device)
+        near = (lengths < self._reach.cutoff).nonzero()[:, 0]
+        found = self._ends[:, near].T, vectors[near], lengths[near]
+        return select_edges(structure, self._reach, *found)
 
 
 def search_for(reach: Reach, device: torch.device) -> NeighborSearch:

@@ -1,5 +1,6 @@
 """From each released format to the next one's. Never change what a step does."""
 
+from contextlib import suppress
 from typing import Any
 
 from torch import Tensor
@@ -13,11 +14,18 @@ def elements_with_energies(elements: list[str], energies: Tensor) -> list[str]:
 
 def migrate(header: dict[str, Any], tensors: dict[str, Tensor], version: int) -> None:
     """Bring the model in a model file or a checkpoint up to date, in place."""
+    model = header["model"]
     if version < 2:  # format 1 had one family, and stored every key of it
-        header["model"]["family"] = "dpa3"
-        elements, energies = header["model"]["elements"], tensors["element_energies"]
+        model["family"] = "dpa3"
+        elements, energies = model["elements"], tensors["element_energies"]
         header["trained_elements"] = elements_with_energies(elements, energies)
     if version < 3:
-        header["model"]["heads"] = [{"name": "default", "elements": None, "dipole_charges": []}]
+        model["heads"] = [{"name": "default", "elements": None, "dipole_charges": []}]
         if (contacts := tensors.get("repulsion.contact_distances")) is not None:
             tensors["repulsion.crowding"] = contacts.new_zeros(len(contacts), 2)  # no limit
+    if version < 4:  # a list of every spin marked a model from DeePMD-kit 3.1.3
+        marked = len(model["known_spins"] or ()) == 100 and model["charge_spin"]
+        model["states_in_fparam"] = marked and model["frame_parameters"] >= 2
+        model["activate_embedding"] = True
+        with suppress(KeyError, TypeError):  # the settings that its data was read with
+            del header["origin"]["data"]["valid_every_group"]

@@ -4,6 +4,8 @@ It is their Mahalanobis distance, whose square is their leverage, over the train
 `cpp/library/engine.h` computes the same.
 """
 
+from typing import Any
+
 import numpy as np
 
 UNSEEN = 1000.0  # the novelty of an element that the statistics lack
@@ -34,15 +36,11 @@ def fit_novelty(features: np.ndarray, types: np.ndarray, elements: int) -> np.nd
     return maps
 
 
-def novelties(
-    maps: np.ndarray, features: np.ndarray, types: np.ndarray, repulsion: np.ndarray | None
-) -> np.ndarray:
+def novelties(maps: Any, features: Any, types: np.ndarray, repulsion: np.ndarray) -> np.ndarray:
     scores = np.empty(len(types))
     for row in np.flatnonzero(np.bincount(types)):
         own = types == row
         x = features[own] @ maps[row, :-1] + maps[row, -1]
         scores[own] = np.sqrt(np.einsum("ax,ax->a", x, x))
-    if repulsion is None:
-        return scores
     # The network is shown a tamer geometry there, so its features would not tell.
     return np.where(repulsion > 0, np.maximum(scores, 1) + repulsion, scores)

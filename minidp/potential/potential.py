@@ -1,10 +1,9 @@
 """A trained potential: from a network's atom energies to energy, forces and stress."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from copy import copy
-from functools import partial
 from typing import Any, overload
 
 import numpy as np
@@ -18,19 +17,18 @@ from minidp.config import Architecture, OpsConfig
 from minidp.core.devices import send
 from minidp.core.errors import InputError
 from minidp.core.files import PathLike
-from minidp.core.memory import explained_memory_errors, require_memory
+from minidp.core.memory import explained_memory_errors
 from minidp.core.storage import write_file
 from minidp.core.structure import Structure
-from minidp.graph import PREDICT_ATOMS, Graph, Neighbors, group_by_atoms
+from minidp.graph import Graph, Neighbors, group_by_atoms, predict_atoms
 from minidp.models.conditions import total_charge, with_conditions
-from minidp.models.network import Network
+from minidp.models.network import Network, readout_name
 from minidp.models.terms.dipole import sum_dipoles
 from minidp.native.binding import RepulsionTables
-from minidp.native.edges import NeighborSearch, native_sums
-from minidp.native.kernels import Inputs, Terms
-from minidp.nn import FittingNet
-from minidp.ops.bags import Bags
+from minidp.native.edges import NeighborSearch
+from minidp.native.kernels import NativeKernels, Request
 from minidp.ops.dispatch import Ops
+from minidp.potential.forces import evaluate_in_torch
 from minidp.potential.novelty import CURE, novelties
 from minidp.potential.results import Output, Prediction
 
@@ -62,8 +60,8 @@ class Potential:
         rows = element_energies.to(device, torch.float64).expand(len(self.heads), -1)
         self._element_energies = [row.clone() for row in rows]
         self._head = 0 if len(self.heads) == 1 else None
-        self.ops = Ops(ops, device)
-        self.kernels = network.native_kernels() if self.ops.native else None
+        self.ops = Ops(ops, device, self.architecture.family)
+        self.kernels = NativeKernels(self.architecture.plain()) if self.ops.native else None
         self.trained_elements = self.elements  # those that training saw with a neighbour
         self.source = "a model"  # its file, for messages
         self.origin: dict[str, Any] = {}  # how the model was made, for `minidp inspect`
@@ -117,7 +115,7 @@ class Potential:
         if isinstance(structures, Atoms):
             return self.predict([structures], descriptors=descriptors, novelty=novelty)[0]
         named = [Structure.from_atoms(a, f"structure {i}") for i, a in enumerate(structures)]
-        batches = group_by_atoms(map(len, named), PREDICT_ATOMS)
+        batches = group_by_atoms(map(len, named), predict_atoms(self.device))
         return [
             result
             for batch in batches
@@ -210,56 +208,28 @@ class Potential:
         atom_stress: bool = False,
         descriptors: bool = False,
         table_noise: Tensor | None = None,
+        dipole: bool = False,
     ) -> Output:
-        """With `training`, the results can be differentiated by the weights."""
-        with self._modes(training):
-            ops, network, scale = self.ops, self.network, self.architecture.energy_scale
-            readout, types = network.readout(self.head_index), send(graph.types, self.device)
-            nodes, conditions = self._start(graph, types, table_noise)
-            features = torch.empty_like(nodes) if descriptors else None
-            if self.kernels and not training:
+        """With `training`, the results can be differentiated by the weights. With `dipole`, they
+        are those of the dipoles' read-out, in the place of the energies'."""
+        network, model = self.network, self.architecture
+        with (
+            torch.inference_mode(False),
+            torch.set_grad_enabled(training),
+            without_autocast(self.device),
+        ):
+            nodes, conditions = self._start(graph, table_noise)
+            features = nodes.new_empty(len(nodes), model.node_dim) if descriptors else None
+            readout = readout_name(self.head_index, dipole)
+            scale, table = (1.0, None) if dipole else (model.energy_scale, self.element_energies)
+            request = Request(graph, conditions, readout, scale, atom_stress, features)
+            if self.kernels:
                 repulsion = network.repulsion.tables() if network.repulsion else RepulsionTables()
-                inputs = Inputs(graph, conditions)
-                terms = Terms(scale, self.element_energies, repulsion)
-                weights = partial(network.native_weights, readout)
-                revision = self.head_index, *network.revision()
-                results = self.kernels.predict(
-                    inputs, nodes, weights, revision, terms, atom_stress, features
-                )
-                return Output(*results, features)
-
-            contacts = network.repulsion and network.repulsion.contacts(graph)
-            inputs = Inputs(contacts.graph if contacts else graph, conditions)
-            vectors = send(graph.vectors, self.device)
-            shown = send(contacts.graph.vectors, self.device) if contacts else vectors
-            neighbors = None if self.kernels else ops.neighbors(graph)
-            learnt, gradient = self._read_out(readout, inputs, nodes, shown, neighbors, features)
-            learnt = scale * learnt
-            if contacts:
-                (learnt, gradient), scale = contacts.apply(learnt, scale * gradient), 1.0
-
-            energies = learnt + self.element_energies.index_select(0, types)
-            if self.kernels and network.trains_on_native_sums and not atom_stress:
-                sums = native_sums(graph, energies, gradient, scale)
-                return Output(sums[0], energies, *sums[1:], None, features)
-
-            # The network sees only edge vectors d = x_j − x_i, so their gradient gives the rest.
-            gradient, neighbors = scale * gradient, neighbors or ops.neighbors(graph)
-            atoms, edges = ops.segments(graph.atom_offsets, graph.atom_count), neighbors.segments
-            forces, atom_strain = (
-                edges.sum(gradient) - ops.onto_neighbors(neighbors, gradient),
-                None,
-            )
-            if graph.frame_count == 1 and not atom_stress:
-                strain = (vectors.T @ gradient)[None]
+                weights = network.kernel_weights(readout)
+                results = self.kernels.evaluate(request, nodes, weights, table, repulsion)
             else:
-                outer = vectors[:, :, None] * gradient[:, None, :]
-                strain = atoms.sum(owned := edges.sum(outer))
-                if atom_stress:
-                    atom_strain = (owned + ops.onto_neighbors(neighbors, outer)) / 2
-            reference = ops.sum_rows(self.element_energies[:, None], types, atoms)[:, 0]
-            energy = atoms.sum(learnt) + reference
-            return Output(energy, energies, forces, strain, atom_strain, features)
+                results = evaluate_in_torch(network, self.ops, request, nodes, table)
+        return Output(*results, descriptors=features)  # type: ignore[misc]
 
     def dipoles(
         self,
@@ -269,40 +239,22 @@ class Potential:
         table_noise: Tensor | None = None,
     ) -> Tensor:
         """(frames, 3). Those of periodic frames mean nothing."""
-        network, charges = self.network, [total_charge(s, self.architecture) for s in structures]
-        known = self.architecture.heads[self.head_index].dipole_charges
-        if new := {q for q, s in zip(charges, structures, strict=True) if not s.pbc.any()} - {
-            *known
-        }:
+        charges = [total_charge(structure, self.architecture) for structure in structures]
+        seen = {charge for charge, s in zip(charges, structures, strict=True) if not s.pbc.any()}
+        if new := seen.difference(self.architecture.heads[self.head_index].dipole_charges):
             warnings.warn(
                 f"{self.source} learnt no dipole at a total charge of {min(new):g}, so it is "
                 "guessing. Check the frame's info['charge'], or train on such frames.",
                 stacklevel=2,
             )
-        with self._modes(training):
-            nodes, conditions = self._start(graph, send(graph.types, self.device), table_noise)
-            contacts = network.repulsion and network.repulsion.contacts(graph)
-            inputs = Inputs(contacts.graph if contacts else graph, conditions)
-            vectors = send(inputs.graph.vectors, self.device)
-            neighbors = None if self.kernels else self.ops.neighbors(graph)
-            readout = network.readout(self.head_index, dipole=True)
-            g, gradient = self._read_out(readout, inputs, nodes, vectors, neighbors, None)
-            return sum_dipoles(g, gradient, structures, charges, graph, self.ops)
+        found = self.evaluate(graph, training, table_noise=table_noise, dipole=True)
+        return sum_dipoles(
+            found.energies, found.edge_gradient, structures, charges, graph, self.ops
+        )
 
-    @contextmanager
-    def _modes(self, training: bool) -> Iterator[None]:
-        with (
-            torch.inference_mode(False),
-            torch.set_grad_enabled(training),
-            without_autocast(self.device),
-        ):
-            yield
-
-    def _start(
-        self, graph: Graph, types: Tensor, table_noise: Tensor | None
-    ) -> tuple[Tensor, Tensor | None]:
+    def _start(self, graph: Graph, table_noise: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """The atoms' first features, and what the read-outs read beside their last ones."""
-        states = conditions = None
+        types, states, conditions = send(graph.types, self.device), None, None
         if graph.states is not None:
             states = self._for_atoms(graph, send(graph.states, self.device).T).T
         if graph.parameters is not None:
@@ -314,43 +266,6 @@ class Potential:
         """Each frame's row, for each of its atoms."""
         return self.ops.segments(graph.atom_offsets, graph.atom_count).gather(rows)
 
-    def _read_out(
-        self,
-        readout: FittingNet,
-        inputs: Inputs,
-        nodes: Tensor,
-        vectors: Tensor,
-        neighbors: Bags | None,
-        descriptors: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
-        """A number for each atom, and their sum's gradient by each edge vector, in float64."""
-        if self.kernels:
-            return self.kernels.differentiable(inputs, nodes, self.network.native_weights(readout))
-        assert neighbors is not None
-        network, graph, training = self.network, inputs.graph, torch.is_grad_enabled()
-        if self.device.type == "cpu":  # a GPU raises its own error instead of being killed
-            numbers = network.stored_numbers(graph, self.ops.config.layout == "padded")
-            copies = 12 if training else 5  # that autograd keeps of each, as measured
-            purpose = f"The PyTorch path on {graph.atom_count} atoms"
-            require_memory(numbers * copies * nodes.element_size(), purpose)
-        with torch.enable_grad():
-            vectors = vectors.to(nodes.dtype).detach().requires_grad_()
-            features = network(nodes, vectors, self.ops.layout(graph, neighbors))
-            energies = readout(features, inputs.conditions)
-            (gradient,) = torch.autograd.grad(
-                energies.sum(), vectors, create_graph=training, materialize_grads=True
-            )
-        if descriptors is not None:
-            descriptors.copy_(features.detach())
-        return (energies if training else energies.detach()).double(), gradient.double()
-
-    def _novelties(self, graph: Graph, features: Any) -> np.ndarray:
-        if self.novelty_maps is None:
-            raise InputError(f"{self.source} {CURE}")
-        contacts = self.network.repulsion and self.network.repulsion.contacts(graph)
-        repulsion = contacts.energies.cpu().numpy() if contacts else None
-        return novelties(self.novelty_maps, features, graph.types.numpy(), repulsion)
-
     @explained_memory_errors("The prediction")
     def predict_batch(
         self,
@@ -361,37 +276,42 @@ class Potential:
         novelty: bool = False,
         dipole: bool = False,
     ) -> list[Prediction]:
+        if novelty and self.novelty_maps is None:
+            raise InputError(f"{self.source} {CURE}")
         graph = self.graph(structures, neighbors)
         self.warn_of_untrained_elements(graph)
         output = self.evaluate(graph, False, atom_stress, descriptors or novelty)
-        features = None if output.descriptors is None else output.descriptors.cpu().numpy()
-        scores = self._novelties(graph, features) if novelty else None
+        found = {
+            name: tensor.cpu().numpy()
+            for name, tensor in vars(output).items()
+            if tensor is not None and name != "edge_gradient"
+        }
+        if novelty:
+            rows = found["descriptors"], graph.types.numpy(), found["repulsions"]
+            found["novelties"] = novelties(self.novelty_maps, *rows)
         dipoles = None
         if dipole and self.has_dipoles and not all(s.pbc.any() for s in structures):
             dipoles = self.dipoles(graph, structures).cpu().numpy()
-        parts = output.energy, output.energies, output.forces, output.strain_gradient
-        energy, energies, forces, strain = (part.cpu().numpy() for part in parts)
-        atom_strain = output.atom_strain_gradient
+
         results, stop = [], 0
         for index, structure in enumerate(structures):
-            start, stop = stop, stop + len(structure)
-            own = slice(start, stop)
-            if not (np.isfinite(energy[index]) and np.isfinite(forces[own]).all()):
+            own, volume = slice(stop, stop + len(structure)), structure.volume
+            stop = own.stop
+            result = Prediction(
+                float(found["energy"][index]),
+                found["forces"][own],
+                voigt(found["strain_gradient"][index]) / volume if volume else None,
+                found["energies"][own],
+                voigt(found["atom_strain_gradient"][own]) / volume
+                if volume and atom_stress
+                else None,
+                found["descriptors"][own] if descriptors else None,
+                found["novelties"][own] if novelty else None,
+                None if dipoles is None or structure.pbc.any() else dipoles[index],
+            )
+            if not (np.isfinite(result.energy) and np.isfinite(result.forces).all()):
                 raise structure.broken(
                     "the model overflows here. The geometry is far from its training data."
                 )
-            volume = structure.volume
-            stress = voigt(strain[index]) / volume if volume else None
-            stresses = None
-            if volume and atom_strain is not None:
-                stresses = voigt(atom_strain[own].cpu().numpy()) / volume
-            extras = [
-                x if x is None else x[own] for x in (features if descriptors else None, scores)
-            ]
-            extras.append(None if dipoles is None or structure.pbc.any() else dipoles[index])
-            results.append(
-                Prediction(
-                    float(energy[index]), forces[own], stress, energies[own], stresses, *extras
-                )
-            )
+            results.append(result)
         return results

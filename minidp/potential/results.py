@@ -28,6 +28,8 @@ class Output:
     energies: Tensor  # (atoms,)
     forces: Tensor  # (atoms, 3)
     strain_gradient: Tensor  # (frames, 3, 3): stress × volume
-    atom_strain_gradient: Tensor | None  # (atoms, 3, 3)
+    edge_gradient: Tensor  # (edges, 3): the energy's, by the edge vectors
+    repulsions: Tensor  # (atoms,): their share of `energies`
+    atom_strain_gradient: Tensor | None = None  # (atoms, 3, 3)
     descriptors: Tensor | None = None  # (atoms, node_dim)
     dipole: Tensor | None = None  # (frames, 3)

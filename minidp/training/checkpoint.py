@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -13,35 +13,35 @@ import torch
 from minidp.config import Architecture, Config, DataConfig, TrainingConfig, validate
 from minidp.config.section import Section
 from minidp.config.training import LENGTH_KEYS
+from minidp.core import log
 from minidp.core.errors import InputError
 from minidp.core.storage import Stored, damaged, read_file, write_file
 from minidp.core.targets import TARGETS
 from minidp.data import Frame
 from minidp.potential import Potential, assemble
 from minidp.potential.file import unpack
+from minidp.training.loop import Trainer
 from minidp.training.optimizer import Optimizer
 from minidp.training.schedule import Position
 
 # The training keys that may change when a run is resumed. So may `ops` and the data's paths.
 _FREE = {*LENGTH_KEYS, "device", "validations", "checkpoint_minutes", "report"}
-_FIXED_DATA_KEYS = {"valid_fraction", "valid_every_group", "element_energies"}
+_FIXED_DATA_KEYS = {"valid_fraction", "element_energies"}
 _CURE = "Restore it to resume, or start a new run from this one with training.init_from."
 
 
-def fingerprint(*sets: Iterable[Frame], unused: Container[str] = ()) -> str:
-    """Of the frames' content but for the `unused` labels, wherever the files now lie."""
+def fingerprint(*sets: Iterable[Frame]) -> str:
+    """Of the frames' content, wherever the files now lie."""
     digest = hashlib.sha256()
     for frames in sets:
         for frame in frames:
             s = frame.structure
             parts: list[Any] = [s.numbers, s.positions, s.cell, s.pbc]
             for name, label in frame.labels.items():
-                if name in unused:
-                    continue
                 # A virial's conversion may differ in the last bit on another machine.
                 parts.append(label.astype(np.float32) if TARGETS[name].rank == 2 else label)
             parts += [frame.weight, *(s.inputs[key] for key in sorted(s.inputs))]
-            parts += [x for name, x in frame.label_weights.items() if name not in unused]
+            parts += frame.label_weights.values()
             digest.update((frame.head or "").encode())
             for part in parts:
                 digest.update(np.asarray(part, "<f8").tobytes())
@@ -55,30 +55,27 @@ def identity(config: Config, data: str, position: Position) -> str:
     return hashlib.sha256(json.dumps([settings, data, position.step]).encode()).hexdigest()
 
 
-def save_checkpoint(
-    path: Path,
-    config: Config,
-    data: str,
-    potential: Potential,
-    optimizer: Optimizer,
-    position: Position,
-) -> None:
-    tensors = {f"model/{name}": tensor for name, tensor in potential.tensors().items()}
-    header = {"config": config.plain(), "data": data, "position": asdict(position)}
-    write_file(path, "checkpoint", tensors | optimizer.state(), potential.header() | header)
+def save_checkpoint(path: Path, trainer: Trainer) -> None:
+    tensors = {f"model/{name}": tensor for name, tensor in trainer.potential.tensors().items()}
+    header = trainer.potential.header() | {"config": trainer.config.plain()}
+    header |= {"data": trainer.fingerprint, "position": asdict(trainer.position)}
+    write_file(path, "checkpoint", tensors | trainer.optimizer.state(), header)
 
 
 def _migrate(header: dict[str, Any], version: int) -> None:
     """Write down what an older release took for granted. Never change what a step does."""
+    config = header["config"]
     if version < 2:
-        training = header["config"]["training"]
-        if all(training[key] is None for key in ("steps", "epochs", "minutes")):
-            training["minutes"] = 5.0
-        header["config"]["model"]["preset"] = None
-        header["position"]["least_sample"] = 8000
+        if all(config["training"][key] is None for key in LENGTH_KEYS):
+            config["training"]["minutes"] = 5.0
+        config["model"]["preset"] = None
     if version < 3:
-        header["config"]["data"]["valid_every_group"] = False
-        header["config"]["training"]["dipole_weight"] = 0.0
+        config["training"]["dipole_weight"] = 0.0
+    if version < 4:
+        header["position"].pop("least_sample", None)
+        # The digest depends on the split, and left out dipoles that the run did not learn.
+        same_split = config["data"].pop("valid_every_group", False)
+        header["other_digest"] = not same_split or config["training"]["dipole_weight"] == 0
 
 
 def _given(section: Section) -> dict[str, Any]:
@@ -170,15 +167,14 @@ class Checkpoint:
         self, config: Config, data: str, device: torch.device
     ) -> tuple[Potential, Optimizer]:
         if self.stored.header.get("data") != data:
-            raise InputError(f"{self.path}: the data has changed since this checkpoint. {_CURE}")
-        potential = assemble(
-            self.model,
-            self.weights,
-            self.trained_elements,
-            self.path,
-            ops=config.ops,
-            device=device,
-        )
+            if not self.stored.header.get("other_digest"):
+                raise InputError(
+                    f"{self.path}: the data has changed since this checkpoint. {_CURE}"
+                )
+            log.info("An older release split or read these frames otherwise. A new epoch starts.")
+            self.position.batch, self.position.best_loss = 0, None
+        parts = self.model, self.weights, self.trained_elements
+        potential = assemble(*parts, self.path, ops=config.ops, device=device)
         optimizer = Optimizer(potential.network, config.training, potential.ops.native)
         try:
             optimizer.restore(self.stored.tensors)

@@ -54,5 +54,6 @@ def orthogonalize_natively(stack: Tensor, instruction_set: str) -> Tensor:
     library = f"muon_{instruction_set}_{str(stack.dtype).removeprefix('torch.')}"
     count, size, _ = stack.shape
     threads = torch.get_num_threads()
-    call(library, "orthogonalize", stack, count, size, np.array(_QUINTIC), _ITERATIONS, threads)
+    arguments = stack.numpy(), count, size, np.array(_QUINTIC), _ITERATIONS, threads
+    call("orthogonalize", *arguments, library=library)
     return stack

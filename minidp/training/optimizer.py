@@ -124,6 +124,8 @@ class Optimizer:
             self._adam(table, rate, step)
             for state, old in zip(table, before, strict=False):
                 torch.where(moves, state, old, out=state)
+        # A change through `flat` does not count as theirs, and the kernels go by that count.
+        torch.autograd.graph.increment_version(self.weights.values())
 
         # A short memory at first, or the random start would linger in a short run's average.
         decay = min(config.average_decay, steps_done / (steps_done + 10))

@@ -7,7 +7,6 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from minidp.data import Dataset, Frame, Frames
-from minidp.graph import PREDICT_ATOMS, group_by_atoms
 from minidp.potential import Potential
 from minidp.potential.novelty import fit_novelty
 from minidp.training.setup.statistics import sampled_frames
@@ -19,30 +18,32 @@ EXAMPLES, SMALL_EXAMPLE, LARGEST_EXAMPLE = 3, 128, 1000  # structures, and their
 def record_novelty(potential: Potential, data: Dataset, atoms: float) -> None:
     """From a sample of about so many atoms, in which every element is."""
     least = ATOMS_PER_FEATURE * potential.architecture.node_dim
-    order, sizes = np.random.default_rng(0).permutation(len(data)), data.frames.sizes
-    count = 1 + np.searchsorted(np.cumsum(sizes[order]), min(max(atoms, least), MOST_ATOMS))
-    sample, seen = [], set[int]()
-    for place, index in enumerate(order.tolist()):
-        if place >= count and len(seen) == len(data.frames.elements):
+    sample = data.sample(min(max(atoms, least), MOST_ATOMS)).tolist()
+    seen = {number for index in sample for number in data.frames[index].structure.numbers.tolist()}
+    for index, frame in enumerate(data.frames):
+        if len(seen) == len(data.frames.elements):
             break
-        numbers = set(data.frames[index].structure.numbers.tolist())
-        if place < count or not numbers <= seen:
+        if not seen.issuperset(numbers := frame.structure.numbers.tolist()):
             sample.append(index)
-            seen |= numbers
-    features, types = [], []
-    for run in group_by_atoms(sizes[sample], PREDICT_ATOMS):
-        graph = data.batch(sample[run], potential).graph
-        found = (
-            potential.with_head(potential.heads[0]).evaluate(graph, descriptors=True).descriptors
-        )
+            seen.update(numbers)
+    features, types, any_head = [], [], potential.with_head(potential.heads[0])
+    for batch in data.batches(np.array(sample), potential):
+        found = any_head.evaluate(batch.graph, descriptors=True).descriptors
         assert found is not None
         features.append(found.cpu().numpy())
-        types.append(graph.types.numpy())
+        types.append(batch.graph.types.numpy())
     elements = len(potential.elements)
     potential.novelty_maps = fit_novelty(np.concatenate(features), np.concatenate(types), elements)
 
 
-def examples(frames: Frames) -> list[dict[str, Any]]:
+def record_examples(potential: Potential, frames: Frames, pinned: bool) -> None:
+    """`pinned` says that every lone atom's energy was given."""
+    each_head = {head or potential.heads[0]: _examples(own) for head, own in frames.by_head.items()}
+    lone = potential.elements if pinned else _lone_elements(frames)
+    potential.origin |= {"examples": each_head, "lone_elements": lone}
+
+
+def _examples(frames: Frames) -> list[dict[str, Any]]:
     """For each of the commonest compositions, a small frame of low energy."""
 
     def rank(frame: Frame) -> tuple[int, float]:
@@ -69,7 +70,7 @@ def _is_crystal(frame: Frame) -> bool:
     return bool(s.pbc.any() and np.linalg.norm(s.cell[s.pbc], axis=1).min() < 7)
 
 
-def lone_elements(frames: Frames) -> list[str]:
+def _lone_elements(frames: Frames) -> list[str]:
     """Those that every head has a lone atom of."""
     found: dict[str | None, set[str]] = {head: set() for head in frames.heads}
     for frame in frames.select(frames.sizes == 1):

@@ -9,7 +9,7 @@ import torch
 
 from minidp.config import Config
 from minidp.core import log
-from minidp.core.errors import InputError
+from minidp.core.errors import DivergenceError, InputError
 from minidp.core.memory import explained_memory_errors
 from minidp.data import Dataset
 from minidp.evaluation.breakdown import Breakdown
@@ -22,12 +22,14 @@ from minidp.training.logfile import LogFile, logged
 from minidp.training.loop import Trainer
 from minidp.training.optimizer import Optimizer
 from minidp.training.ranks import Ranks, join_ranks
-from minidp.training.schedule import Position
+from minidp.training.schedule import Position, counted_start
 from minidp.training.setup.defaults import complete_settings
 from minidp.training.setup.element_energies import LoneAtoms
 from minidp.training.setup.frames import training_frames
 from minidp.training.setup.heads import name_heads
 from minidp.training.setup.initial_model import initial_model, mark_trained
+from minidp.training.signals import deferred_signals
+from minidp.training.snapshots import Snapshots
 
 
 def _describe(trainer: Trainer) -> None:
@@ -52,23 +54,17 @@ def _trainer(config: Config, folder: RunFolder, ranks: Ranks, resume: bool) -> T
     checkpoint = Checkpoint.read(folder.checkpoint) if resume else None
     config = checkpoint.resumed(config) if checkpoint else name_heads(config)
     everything, train_frames, valid_frames = training_frames(config)
-    unused = {"dipole"}.difference(config.training.loss_weights())  # older releases read none
-    data = fingerprint(train_frames, valid_frames, unused=unused)
+    data = fingerprint(train_frames, valid_frames)
     if checkpoint:
         potential, optimizer = checkpoint.restore(config, data, ranks.device)
         position, train = checkpoint.position, Dataset(train_frames, potential.reach)
-        if checkpoint.stored.version < 2 and not config.training.init_from:  # it had to guess
-            mark_trained(potential, train, before=[])
-        elif not position.step and config.training.steps != 0:
+        if not position.step and config.training.steps != 0:  # a run of no steps is extended
             mark_trained(potential, train, before=potential.trained_elements)
     else:
         settings = complete_settings(config.training, train_frames, config.model)
-        config = config.model_copy(update={"training": settings})
+        config, position = config.model_copy(update={"training": settings}), Position()
         potential, train = initial_model(config, train_frames, ranks.device)
-        optimizer, position = (
-            Optimizer(potential.network, settings, potential.ops.native),
-            Position(),
-        )
+        optimizer = Optimizer(potential.network, settings, potential.ops.native)
     valid = Dataset(valid_frames, potential.reach) if valid_frames else train
     for index in range(len(valid_frames)):  # a bad frame should stop the run now, not hours in
         potential.with_head(valid.batch([index], potential).head)
@@ -76,24 +72,51 @@ def _trainer(config: Config, folder: RunFolder, ranks: Ranks, resume: bool) -> T
     for head, own in lone_atoms.items():
         own.pin(potential.with_head(head))
     ranks.require_same(identity(config, data, position))
-    return Trainer(
-        config, folder, ranks, potential, optimizer, position, train, valid, lone_atoms, data
-    )
+    return Trainer(config, ranks, potential, optimizer, position, train, valid, lone_atoms, data)
 
 
-def _finish(trainer: Trainer, output: RunFolder, log_file: LogFile) -> Potential:
+def _train(trainer: Trainer, snapshots: Snapshots, started: float) -> None:
+    """`started` is the monotonic time at which reading the data began."""
+    position, ranks, settings = trainer.position, trainer.ranks, trainer.settings
+    saved, stopping = time.monotonic(), 0.0
+    zero = saved - counted_start(settings, saved - started) - position.seconds
+    with deferred_signals() as signals:
+        snapshots.save()
+        while (before := trainer.share()) < 1 and not stopping:
+            trainer.step()
+            # All ranks follow the first one's clock, and any one's signal.
+            seconds = time.monotonic() - zero if ranks.leads else 0
+            position.seconds, stopping = ranks.sums([seconds, len(signals)])
+            if due := snapshots.validation_due(before):
+                snapshots.validate()
+            if due or time.monotonic() - saved > 60 * settings.checkpoint_minutes:
+                snapshots.save()
+                saved = time.monotonic()
+        if trainer.share() < 1:
+            snapshots.save()
+            log.info(f"Stopped at step {position.step} and saved. Continue with --resume.")
+            ranks.wait()  # torchrun would end the writing rank once another has left
+        elif snapshots.unvalidated():
+            snapshots.validate()
+            snapshots.save()
+    if trainer.share() < 1:  # another rank had the signal
+        raise KeyboardInterrupt
+
+
+def _finish(snapshots: Snapshots, output: RunFolder, log_file: LogFile) -> Potential:
     """The best model, on every rank."""
-    config, folder, ranks = trainer.config, trainer.folder, trainer.ranks
+    trainer, folder, ranks = snapshots.trainer, snapshots.folder, snapshots.ranks
+    config = trainer.config
     if ranks.leads:
         best = load(folder.best, ops=config.ops, device=ranks.device)
     else:
-        best = trainer.averaged()
+        best = snapshots.averaged()
     best.source = str(output.best)
     for tensor in best.tensors().values():  # the other nodes may not see the folder
         share = tensor if ranks.leads else torch.zeros_like(tensor)
         tensor.copy_(ranks.add_up(share.to(ranks.device)))
     if best.novelty_maps is None:  # or else a finished run was resumed
-        trainer.record_data(best)
+        snapshots.record_data(best)
         if ranks.leads:
             best.save(folder.best)
     if not ranks.leads:
@@ -102,7 +125,7 @@ def _finish(trainer: Trainer, output: RunFolder, log_file: LogFile) -> Potential
         from minidp.evaluation.report import write_report
 
         kind = "training" if trainer.valid is trainer.train else "validation"
-        breakdown = trainer.best_breakdown or Breakdown(best, trainer.valid)
+        breakdown = snapshots.best_breakdown or Breakdown(best, trainer.valid)
         breakdown.potential.origin = best.origin
         write_report(
             folder.report, best.source, f"{kind} frames", breakdown, trainer.position.curve
@@ -145,15 +168,15 @@ def run(
         ranks.wait()
         replacing = output.resumable() is not output if resume else output.holds_weights()
         folder = output.replacement if replacing else output
-        if replacing:
-            notes = [
-                *notes,
-                f"This run works in {folder.path}, with its own config.yaml. "
-                f"The earlier one stays in {output.path} until it is done.",
-            ]
         for note in notes:
             log.info(note)
+        if replacing:
+            log.info(
+                f"This run works in {folder.path}, with its own config.yaml. "
+                f"The earlier one stays in {output.path} until it is done."
+            )
         trainer = _trainer(config, folder, ranks, resume)
+        snapshots = Snapshots(trainer, folder)
         _describe(trainer)
         # Only now is anything changed: a mistake in the config or the data has cost nothing.
         with output.replacement.set_aside() if ranks.leads and overwrite else nullcontext():
@@ -167,13 +190,13 @@ def run(
                     log_file.path = folder.log
                 if resume:
                     log.info(f"Resuming at step {trainer.position.step}")
-                trainer.run(started)
-            except Exception:
-                if (
-                    ranks.leads and replacing and not trainer.saved_step
-                ):  # it holds nothing of worth
+                _train(trainer, snapshots, started)
+            except Exception as error:
+                if isinstance(error, DivergenceError) and snapshots.saved_step:
+                    error.args = (f"{error} The last good checkpoint is {folder.checkpoint}.",)
+                if ranks.leads and replacing and not snapshots.saved_step:  # it is of no worth
                     folder.remove()
                     log_file.path = output.log
                     log.info("The run that was to overwrite this one has failed. This one stays.")
                 raise
-        return _finish(trainer, output, log_file)
+        return _finish(snapshots, output, log_file)

@@ -20,7 +20,6 @@ class Position:
     loss_sum: float = 0.0  # of the steps since the last validation
     loss_count: int = 0
     best_loss: float | None = None
-    least_sample: int = 0  # atoms, for the energy offset
     curve: list[dict[str, float | None]] = field(default_factory=list)
 
 

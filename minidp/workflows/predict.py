@@ -12,7 +12,7 @@ from minidp.data import Data
 from minidp.data.formats.extxyz_writer import extended, frames_file
 from minidp.data.frames import read_structures
 from minidp.data.labels import declares_other_units
-from minidp.graph import PREDICT_ATOMS, group_by_atoms
+from minidp.graph import group_by_atoms, predict_atoms
 from minidp.potential import Model, as_potential
 
 _UNITS = {"energy": "eV", "forces": "eV/Angstrom", "stress": "eV/Angstrom^3"}
@@ -35,7 +35,9 @@ def predict(
     potential, count = as_potential(model, head=reading.get("head")), 0
     ahead, pairs = tee(read_structures(data, reading))
     with frames_file(output, overwrite) as file:
-        for run in group_by_atoms((len(structure) for _, structure in ahead), PREDICT_ATOMS):
+        for run in group_by_atoms(
+            (len(structure) for _, structure in ahead), predict_atoms(potential.device)
+        ):
             entries, structures = zip(*islice(pairs, run.stop - run.start), strict=True)
             results = potential.predict_batch(structures, False, descriptors, None, novelty, True)
             count = run.stop

@@ -31,7 +31,9 @@ def train(
     if is_deepmd_input(settings):
         settings, notes = translate_input(settings, name)
     training = apply_overrides(settings, overrides).get("training")
-    if isinstance(training, dict) and training.get("init_from"):
+    if resume and isinstance(settings.get("data"), dict):
+        settings["data"].pop("valid_every_group", None)  # a format 3 run's own config.yaml has it
+    if resume or (isinstance(training, dict) and training.get("init_from")):
         from minidp.training.setup.finetune import with_parent_family  # late: it needs torch
 
         settings = with_parent_family(settings, resume)

@@ -1,14 +1,28 @@
 import pytest
 
+from minidp.config.model import FAMILIES
 from tests.helpers import (
     DEVICE,
     STYLES,
     TRITON,
+    UNDER_CONTRACT,
     assert_same,
     collision,
     needs_native,
     random_potential,
 )
+
+
+@pytest.fixture(scope="module", autouse=True)
+def toy_family():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(FAMILIES, "toy", "tests.toy")
+        yield
+
+
+@pytest.fixture(scope="module", params=UNDER_CONTRACT)
+def family(request):
+    return request.param
 
 
 @pytest.fixture(params=STYLES)

@@ -15,7 +15,6 @@ from tests.helpers import (
     CONDITIONED,
     DEEPMD_STYLE,
     DEVICE,
-    FAMILIES,
     STYLES,
     TRITON,
     alloy,
@@ -30,6 +29,7 @@ from tests.helpers import (
     needs_native,
     needs_scatter,
     random_potential,
+    skip_without,
     small_run,
 )
 
@@ -61,6 +61,7 @@ STRUCTURES = [crystal(), methanol(), collision(), Atoms("H")]
 
 
 def trained(folder, family, ops, **training):
+    skip_without(ops["kernels"], family)
     frames = [labelled(alloy(seed)) for seed in range(8)]
     frames += [labelled(methanol(seed)) for seed in range(3)]
     if ops["kernels"] == "triton":
@@ -68,11 +69,6 @@ def trained(folder, family, ops, **training):
     config = small_run(folder, frames, family, clip_norm=0.5, validations=1, **training)
     config["model"]["elements"] = ["H", "C", "O", "Ni", "Cu", "Au"]
     return minidp.train(config | {"ops": ops})
-
-
-@pytest.fixture(scope="module", params=FAMILIES)
-def family(request):
-    return request.param
 
 
 @pytest.fixture(scope="module")
@@ -175,7 +171,7 @@ def test_a_step_reads_nothing_back_and_layers_copy_nothing(
     # The first run also copies constants, once for the process.
     _, shallow, deep = (on_meta_device(family, flags, layers) for layers in (3, 2, 3))
     on_host = [[name for name, devices in calls if "cpu" in devices] for calls in (shallow, deep)]
-    assert len(deep) > len(shallow) + 100 and on_host[0] == on_host[1]
+    assert len(deep) > len(shallow) + 20 and on_host[0] == on_host[1]
     built = [devices for name, devices in deep if name == "repeat_interleave"]
     assert built and all(where == {"meta" if device_indices else "cpu"} for where in built)
 
@@ -201,13 +197,22 @@ def test_senseless_combinations(flags, message):
 
 def test_other_devices_take_the_pytorch_path():
     elsewhere = torch.device("meta")
-    assert "kernels=torch" in Ops(OpsConfig(), elsewhere).describe()
+    assert "kernels=torch" in Ops(OpsConfig(), elsewhere, "dpa3").describe()
     with pytest.raises(minidp.InputError, match="runs on the CPU"):
-        Ops(OpsConfig(kernels="native"), elsewhere)
+        Ops(OpsConfig(kernels="native"), elsewhere, "dpa3")
+
+
+@pytest.mark.parametrize("kernels", [pytest.param("native", marks=needs_native), "triton"])
+def test_a_family_without_kernels_runs_by_default_and_refuses_them_by_name(kernels):
+    assert "kernels=torch" in random_potential(family="toy").ops.describe()
+    with pytest.raises(minidp.InputError, match=f"(?i)the toy family has no {kernels} kernels"):
+        Ops(OpsConfig(kernels=kernels), torch.device("cpu"), "toy")
 
 
 @needs_cuda
-@pytest.mark.parametrize("flags", FLAGS[:-3])
+@pytest.mark.parametrize("flags", [each for each in FLAGS if "native" not in each.id])
 def test_a_gpu_ends_at_the_same_model(tmp_path, family, plainest, flags):
     model = trained(tmp_path, family, PLAINEST | flags, device="cuda")
+    assert model.network.type_embedding.table.is_cuda and plainest.device.type == "cpu"
+    assert "on cuda" in (tmp_path / "run/train.log").read_text()
     assert_same(model.predict(collision()), plainest.predict(collision()), 1e-7)

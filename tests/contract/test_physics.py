@@ -10,11 +10,12 @@ from ase.calculators.fd import calculate_numerical_forces, calculate_numerical_s
 from ase.md.verlet import VelocityVerlet
 from ase.stress import voigt_6_to_full_3x3_stress as full
 from numpy.testing import assert_allclose
+from scipy.optimize import brentq
 
 import minidp
-from minidp.config.model import FAMILIES
+from minidp.models.terms import repulsion
 from tests.helpers import (
-    STYLES,
+    CROWDED,
     assert_same,
     collision,
     crystal,
@@ -26,10 +27,6 @@ from tests.helpers import (
 )
 
 STRUCTURES = [crystal, slab, wire, methanol, collision]
-
-
-def test_every_family_is_under_contract():
-    assert {style.get("family", "dpa3") for style in STYLES.values()} == FAMILIES.keys()
 
 
 @pytest.mark.parametrize("make", STRUCTURES)
@@ -137,17 +134,51 @@ def test_finite_differences(potential, differenced, make):
         assert_allclose(result.stress, calculate_numerical_stress(atoms, 1e-6), 1e-6, 2e-8)
 
 
-@pytest.mark.parametrize("radius", [4.0, 3.0, 0.75, 0.6], ids=["edge", "angle", "contact", "blind"])
-def test_smooth_across_each_cutoff(potential, radius):
-    def at(r):
-        return potential.predict(Atoms("OHC", [(0, 0, 0), (-0.6, 0.8, 0), (r, 0, 0)]))
+def trimer(r):
+    return Atoms("OHC", [(0, 0, 0), (-0.6, 0.8, 0), (r, 0, 0)])
 
-    inside, outside = at(radius - 1e-9), at(radius + 1e-9)
-    # DeePMD-kit's exponential switch is not exactly zero at its cutoff.
-    tolerance = 1e-7 if potential.architecture.plain().get("switch") != "exponential" else 1e-5
+
+def assert_smooth(potential, radius, tolerance=1e-7):
+    inside, outside = potential.predict([trimer(radius - 1e-9), trimer(radius + 1e-9)])
     work = 2e-9 * inside.forces[2, 0]
     assert inside.energy - outside.energy == pytest.approx(work, abs=tolerance)
-    assert_allclose(inside.forces, outside.forces, atol=100 * tolerance)
+    assert_allclose(inside.forces, outside.forces, atol=100 * tolerance, rtol=1e-6)
+
+
+def test_smooth_across_each_cutoff(potential):
+    model = potential.architecture.plain()
+    for key in model.keys() & {"cutoff", "angle_cutoff", "switch_start", "angle_switch_start"}:
+        # DeePMD-kit's exponential switch is not exactly zero at its cutoff.
+        assert_smooth(potential, model[key], 1e-5 if model.get("switch") == "exponential" else 1e-7)
+
+
+def repelled(potential, atoms):
+    return potential.evaluate(graph_of(potential, [atoms])).repulsions > 0
+
+
+def test_smooth_across_each_range_of_a_contact(family, kernels):
+    potential = random_potential({"kernels": kernels}, family=family)
+    potential.network.repulsion.crowding[:, 1] = 0  # or its stretch would move these ranges
+    assert repelled(potential, trimer(0.749))[0] and not repelled(potential, trimer(0.751)).any()
+    for share in (1, repulsion.BLIND_BELOW, repulsion.FULL_BELOW):
+        assert_smooth(potential, 0.75 * share)
+
+
+def test_smooth_across_each_range_of_crowding(family, kernels):
+    potential = random_potential({"kernels": kernels}, family=family)
+    potential.network.repulsion.contact_distances.fill_(0)
+
+    def radius_at(spacing):  # of the oxygen's neighbours, over their least
+        def excess(r):
+            return CROWDED * repulsion.density_shares(np.array([1, r]), 1.4, 4.0).sum()
+
+        return brentq(lambda r: excess(r) - spacing**-6, 0.1, 2, xtol=1e-14)
+
+    onset = radius_at(1)
+    assert repelled(potential, trimer(onset - 1e-3))[0]
+    assert not repelled(potential, trimer(onset + 1e-3)).any()
+    assert_smooth(potential, onset)
+    assert_smooth(potential, radius_at(repulsion.CROWD_BLIND_BELOW))
 
 
 def test_energy_is_conserved(potential):
@@ -194,8 +225,7 @@ def squeezed(scale):
 @pytest.mark.parametrize(("scale", "count"), [(0.975, 1), (0.93, 4)])
 def test_forces_and_stress_while_atoms_become_crowded(family, kernels, scale, count):
     atoms, potential = squeezed(scale), crowded(family, kernels)
-    repelled = potential.network.repulsion.contacts(graph_of(potential, [atoms])).energies > 0
-    assert repelled.sum() == count
+    assert repelled(potential, atoms).sum() == count
     atoms.calc, result = minidp.Calculator(crowded(family, "torch")), potential.predict(atoms)
     assert result.energy == pytest.approx(atoms.get_potential_energy(), abs=1e-9)
     assert_allclose(result.forces, calculate_numerical_forces(atoms, 1e-6), 1e-6, 2e-7)

@@ -43,7 +43,7 @@ def test_coupling_keeps_a_unit_variance():
     ("model", "message"),
     [
         ({"family": "equivariant", "angle_cutoff": 3}, "'angle_cutoff'. It belongs to the dpa3"),
-        ({"degree": 2}, "'degree'. It belongs to the equivariant family"),
+        ({"family": "dpa3", "degree": 2}, "'degree'. It belongs to the equivariant family"),
         ({"family": "equivariant", "degre": 2}, "Did you mean 'degree'"),
     ],
 )

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 import minidp
 from minidp.models.dpa3.angles import close_counts
-from minidp.native import instruction_sets
-from minidp.native.kernels import Inputs
+from minidp.native.library import instruction_sets
 from tests.helpers import (
     CONDITIONED,
     DEEPMD_STYLE,
@@ -66,7 +65,7 @@ def assert_twins(structures, labels=("forces",), **model):
     theirs |= loss_gradients(twin, structures, labels)
     del theirs["descriptors"], theirs["dipole"]  # not asked for
     for name, expected in theirs.items():
-        limit = tolerance * max(float(expected.abs().max()), 1e-2)
+        limit = tolerance * expected.abs().numpy().max(initial=1e-2)
         torch.testing.assert_close(
             ours[name], expected, atol=limit, rtol=0, msg=f"{name}: {{}}".format
         )
@@ -190,16 +189,13 @@ def test_other_calls_between_forward_and_backward():
 
 
 @needs_native
-def test_non_contiguous_tensors():
+def test_non_contiguous_weights():
     potential = random_potential(NATIVE)
     graph = graph_of(potential, MIXED)
     expected = potential.evaluate(graph).forces
-    strided = {
-        name: torch.stack([t, t], -1)[..., 0] for name, t in vars(graph).items() if t is not None
-    }
     for weight in potential.network.parameters():
         weight.data = torch.stack([weight.data] * 2, -1)[..., 0]
-    assert torch.equal(potential.evaluate(replace(graph, **strided)).forces, expected)
+    assert torch.equal(potential.evaluate(graph).forces, expected)
 
 
 def changed(tensor, index, value):
@@ -220,31 +216,31 @@ def changed(tensor, index, value):
         ("vectors", lambda t: t[1:]),
         ("vectors", lambda t: t[:, :2]),
         ("vectors", lambda t: t.float()),
+        ("vectors", lambda t: torch.stack([t, t], -1)[..., 0]),
     ],
 )
 def test_a_bad_graph_is_refused_before_it_is_read(field, damage):
     potential = random_potential(NATIVE)
     graph = graph_of(potential, MIXED)
-    nodes = torch.zeros(graph.atom_count, 11, dtype=torch.float64)
-    bad = replace(graph, **{field: damage(getattr(graph, field))})
     with pytest.raises(ValueError, match="kernels"):
-        potential.kernels.differentiable(
-            Inputs(bad, None), nodes, potential.network.native_weights()
-        )
+        potential.evaluate(replace(graph, **{field: damage(getattr(graph, field))}))
 
 
 @needs_native
 def test_bad_weights_are_refused_before_they_are_read(family):
     potential = random_potential(NATIVE, family=family)
-    inputs, weights = Inputs(graph_of(potential, MIXED), None), potential.network.native_weights()
-    nodes = torch.zeros(inputs.graph.atom_count, 11, dtype=torch.float64)
-    for index, weight in enumerate(weights):
-        for instead in ([weight[1:]], [torch.cat([weight] * 2)], []):
-            bad = [*weights[:index], *instead, *weights[index + 1 :]]
-            with pytest.raises(ValueError, match="weight"):
-                potential.kernels.differentiable(inputs, nodes, bad)
-    with pytest.raises(ValueError, match="nodes have the wrong shape"):
-        potential.kernels.differentiable(inputs, nodes[:, 1:], weights)
+    graph, weights = graph_of(potential, MIXED), potential.network.kernel_weights("fitting")
+    for name, weight in list(weights.items()):
+        for instead in ({name: weight[1:]}, {name: torch.cat([weight] * 2)}, {}):
+            del weights[name]
+            weights |= instead
+            with pytest.raises(ValueError, match=f"the weight '{name}'"):
+                potential.evaluate(graph)
+            weights[name] = weight
+    table = potential.network.type_embedding.table
+    table.data = table.data[:, 1:]
+    with pytest.raises(ValueError, match="nodes have the wrong width"):
+        potential.evaluate(graph)
 
 
 def test_without_the_kernels(monkeypatch):

@@ -5,6 +5,7 @@ import ctypes
 import pytest
 import torch
 
+import minidp
 from minidp.core.storage import write_file
 from minidp.interfaces.plugin import library_folder
 from tests.helpers import CONDITIONED, needs_native, random_potential
@@ -30,14 +31,21 @@ def problem(tmp_path):
     return attempt
 
 
-def test_wrong_settings(problem, family):
+def test_it_refuses_every_setting_that_python_does(problem, family, tmp_path):
     potential = random_potential(family=family, **CONDITIONED)
     tensors, header = potential.tensors(), potential.header()
     assert not problem(tensors, header)
-    for key in header["model"]:
-        values = [0, -1, 4096, 1e300, "x", [], [2**62], {"a": 1}]
-        found = [problem(tensors, header | {"model": header["model"] | {key: v}}) for v in values]
-        assert any(found) or key == "residual_init", key  # that one serves only training
+    accepted = []
+    for key in header["model"].keys() - {"residual_init"}:  # that one serves only training
+        for value in [0, -1, 4096, 1e300, "x", [], [2**62], {"a": 1}]:
+            if not problem(tensors, header | {"model": header["model"] | {key: value}}):
+                try:
+                    minidp.load(tmp_path / "model")
+                except minidp.InputError:
+                    accepted.append((key, value))
+    # The kernels compute these correctly: to them, an empty list is a null.
+    harmless = [("max_edges", []), ("max_angle_edges", []), ("radial_length", 4096)]
+    assert [case for case in accepted if case not in harmless] == []
 
 
 def test_wrong_tensors(problem, family):

@@ -86,7 +86,7 @@ def test_the_kernels_are_on_the_path_and_what_they_keep(family):
 
 
 def test_without_triton(monkeypatch):
-    monkeypatch.setattr(dispatch, "find_spec", lambda _: None)
+    monkeypatch.setattr(dispatch, "find_spec", lambda name: name != "triton")
     with pytest.raises(minidp.InputError, match=r"Triton is not installed.*pip install triton"):
         random_potential(FUSED)
 

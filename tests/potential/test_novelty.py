@@ -26,7 +26,7 @@ def test_it_is_the_root_of_the_leverage():
     types = np.zeros(4000, int)
     design = np.column_stack([features, np.ones(4000)])
     leverage = np.square(np.linalg.qr(design)[0]).sum(1) - 1 / 4000
-    found = novelties(fit_novelty(features, types, 1), features, types, None)
+    found = novelties(fit_novelty(features, types, 1), features, types, np.zeros(len(types)))
     assert_allclose(found, np.sqrt(leverage / leverage.max()), atol=3e-3)
 
 

@@ -102,13 +102,16 @@ def test_a_run_with_triton_repeats_exactly(tmp_path, family):
 
 
 def test_batches_prepared_ahead_change_nothing(tmp_path, monkeypatch):
-    expected, start = minidp.train(small_run(tmp_path, steps=12)).tensors(), loop.Trainer.run
+    expected, start = (
+        minidp.train(small_run(tmp_path, steps=12)).tensors(),
+        loop.Trainer.__post_init__,
+    )
 
-    def with_loader(self, started):
+    def with_loader(self):
+        start(self)
         self._loader = loop.ThreadPoolExecutor(1)
-        start(self, started)
 
-    monkeypatch.setattr(loop.Trainer, "run", with_loader)
+    monkeypatch.setattr(loop.Trainer, "__post_init__", with_loader)
     found = minidp.train(small_run(tmp_path, steps=12), overwrite=True).tensors()
     torch.testing.assert_close(found, expected, atol=0, rtol=0)
 

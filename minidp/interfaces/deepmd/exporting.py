@@ -14,7 +14,6 @@ from minidp.core.files import PathLike, require_new, write_atomically
 from minidp.graph.neighbors import MAX_NEIGHBORS
 from minidp.interfaces.deepmd.model import FITTING, FIXED, REPFLOW, compressed_widths
 from minidp.interfaces.deepmd.weights import FLOWS, their_name
-from minidp.models.conditions import states_in_fparam
 from minidp.models.dpa3.config import DPA3Architecture
 from minidp.models.dpa3.geometry import SIGMA
 from minidp.models.dpa3.layer import Layer
@@ -81,7 +80,7 @@ def _params(model: DPA3Architecture, flow: dict[str, Any]) -> dict[str, Any]:
     if model.charge_spin:  # only then, since older releases do not know these keys
         default = model.default_charge_spin and list(map(float, model.default_charge_spin))
         descriptor |= {"add_chg_spin_ebd": True, "default_chg_spin": default}
-    if states_in_fparam(model):  # as 3.1.3 wrote it
+    if model.states_in_fparam:  # as 3.1.3 wrote it
         needs = "this model's charge and spin in both fparam and charge_spin"
         warnings.warn(f"DeePMD-kit 3.2 needs {needs}.", stacklevel=3)
         default = descriptor.pop("default_chg_spin")

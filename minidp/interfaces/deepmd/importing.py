@@ -14,7 +14,6 @@ from minidp.interfaces.deepmd.frozen import read_frozen
 from minidp.interfaces.deepmd.model import read_model, refuse_dpa4
 from minidp.interfaces.deepmd.options import Options
 from minidp.interfaces.deepmd.weights import FLOWS, their_name
-from minidp.models.conditions import STATES_IN_FPARAM
 from minidp.models.dpa3.config import DPA3Architecture
 from minidp.models.dpa3.geometry import SIGMA
 from minidp.models.network import build_network
@@ -51,7 +50,7 @@ def _states_in_fparam(params: Mapping[str, Any], settings: Mapping[str, Any]) ->
     default = settings["default_frame_parameters"]
     # With no default fparam, libminidp asks for it instead of using another charge's.
     defaults = {"default_charge_spin": default and default[:2], "default_frame_parameters": None}
-    return defaults | {"known_spins": STATES_IN_FPARAM}
+    return defaults | {"states_in_fparam": True}
 
 
 def _convert(state: Mapping[str, Any], head: str | None, path: PathLike) -> Potential:

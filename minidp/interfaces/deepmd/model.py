@@ -30,7 +30,7 @@ FITTING = {
 }
 # What DeePMD-kit's DPA3 always has, where we have a choice.
 FIXED = {"pair_embedding": False, "angle_basis": "cosine", "direction": "inverse"}
-FIXED |= {"repulsion": False}
+FIXED |= {"repulsion": False, "activate_embedding": True}
 _IGNORED = (
     "data_stat_nbatch data_stat_protect data_bias_nsample srtab_add_bias model_branch_alias info "
     "finetune_head bridging_r_inner bridging_r_outer hessian_mode"

@@ -4,7 +4,6 @@
 """
 
 from collections.abc import Callable
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -16,7 +15,7 @@ from minidp.graph import Graph
 from minidp.models.dpa3.config import DPA3Architecture
 from minidp.ops.bags import Bags
 from minidp.ops.indices import angle_indices, offsets_of, owner_indices, ranks_within
-from minidp.ops.layout import FlatLayout, Layout, PaddedLayout, weighted_sum
+from minidp.ops.layout import Layout, PaddedLayout, weighted_sum
 from minidp.ops.masks import triangular_mask
 from minidp.ops.segments import Segments
 
@@ -28,41 +27,10 @@ def close_counts(graph: Graph, model: DPA3Architecture) -> np.ndarray:
     return np.minimum(counts, min(model.max_angle_edges or len(close), len(close)))
 
 
-class Angles(Protocol):
-    def close(self, edges: Tensor) -> Tensor:
-        """The close edges' part of an edge tensor."""
-
-    def merge(self, close: Tensor, far: Tensor) -> Tensor:
-        """An edge tensor that is `close` on the close edges and `far` on the others."""
-
-    def close_owner(self, nodes: Tensor) -> Tensor:
-        """x_i on each close edge ij."""
-
-    def first(self, close: Tensor) -> Tensor:
-        """x_ij on each angle ijk."""
-
-    def second(self, close: Tensor) -> Tensor:
-        """x_ik on each angle ijk."""
-
-    def symmetric(self, function: Callable[[Tensor, Tensor], Tensor], close: Tensor) -> Tensor:
-        """function(x_ij, x_ik) on each angle, for a function whose arguments commute."""
-
-    def sum_angles(self, weights: Tensor, angles: Tensor) -> Tensor:
-        """Σ_k w_ik x_ijk, on each close edge ij."""
-
-
-def lay_out_angles(layout: Layout, model: DPA3Architecture) -> Angles:
-    counts = close_counts(layout.graph, model)
-    if isinstance(layout, FlatLayout):
-        return FlatAngles(layout, counts)
-    assert isinstance(layout, PaddedLayout)
-    return PaddedAngles(layout, counts)
-
-
-class FlatAngles:
+class Angles:
     """Angles are (angles, features), sorted by their first edge."""
 
-    def __init__(self, layout: FlatLayout, counts_on_host: np.ndarray) -> None:
+    def __init__(self, layout: Layout, counts_on_host: np.ndarray) -> None:
         source, result = layout.placement.source, layout.placement.result
         close, angles = int(counts_on_host.sum()), int(np.square(counts_on_host).sum())
         counts, starts = source(torch.from_numpy(counts_on_host)), source(layout.graph.edge_offsets)
@@ -75,28 +43,35 @@ class FlatAngles:
         self.seconds = Bags(result(second), self.angles, close)
 
     def close(self, edges: Tensor) -> Tensor:
+        """The close edges' part of an edge tensor."""
         return edges.index_select(0, self.close_ids)
 
     def merge(self, close: Tensor, far: Tensor) -> Tensor:
+        """An edge tensor that is `close` on the close edges and `far` on the others."""
         return far.expand(self.edges.owners.shape[0], -1).index_copy(0, self.close_ids, close)
 
     def close_owner(self, nodes: Tensor) -> Tensor:
+        """x_i on each close edge ij."""
         return self.close_edges.gather(nodes)
 
     def first(self, close: Tensor) -> Tensor:
+        """x_ij on each angle ijk."""
         return self.angles.gather(close)
 
     def second(self, close: Tensor) -> Tensor:
+        """x_ik on each angle ijk."""
         return self.seconds.rows(close)
 
     def symmetric(self, function: Callable[[Tensor, Tensor], Tensor], close: Tensor) -> Tensor:
+        """function(x_ij, x_ik) on each angle, for a function whose arguments commute."""
         return function(self.first(close), self.second(close))
 
     def sum_angles(self, weights: Tensor, angles: Tensor) -> Tensor:
+        """Σ_k w_ik x_ijk, on each close edge ij."""
         return weighted_sum(self.angles, self.second(weights)[:, 0], angles)
 
 
-class PaddedAngles:
+class PaddedAngles(Angles):
     """Angles are (atoms, close, close, features), at the batch's largest count."""
 
     def __init__(self, layout: PaddedLayout, counts_on_host: np.ndarray) -> None:
@@ -136,3 +111,10 @@ class PaddedAngles:
 
     def sum_angles(self, weights: Tensor, angles: Tensor) -> Tensor:
         return (weights.mT[:, None] @ angles)[:, :, 0]
+
+
+def lay_out_angles(layout: Layout, model: DPA3Architecture) -> Angles:
+    counts = close_counts(layout.graph, model)
+    return (
+        PaddedAngles(layout, counts) if isinstance(layout, PaddedLayout) else Angles(layout, counts)
+    )

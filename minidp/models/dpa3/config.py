@@ -9,9 +9,7 @@ from minidp.config.model import Architecture, Family, ModelConfig, Radius, Width
 from minidp.config.section import Section
 from minidp.core.structure import Reach
 
-# A cutoff is the radius that holds about this many neighbours, within these limits in Å.
-EDGES, CUTOFF_LIMITS = 45, (5.0, 6.0)
-ANGLE_EDGES, ANGLE_CUTOFF_LIMITS = 15, (3.0, 4.2)
+ANGLE_EDGES, ANGLE_CUTOFF_LIMITS = 15, (3.0, 4.2)  # as `usual_edges` and `cutoff_limits`
 SWITCH_START_SHARE = {"polynomial": 0.8, "exponential": 0.88}
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -42,6 +40,7 @@ class ImportedKeys(Section):
 
 
 class _Keys(ImportedKeys):
+    family: str = "dpa3"
     edge_dim: Width = 32
     """Features of an edge."""
     angle_dim: Width = 16
@@ -70,6 +69,7 @@ class DPA3Config(_Keys, ModelConfig):
     """Message passing over atoms, edges and angles. See [its equations](model.md)."""
 
     presets = PRESETS
+    usual_edges, cutoff_limits = 45, (5.0, 6.0)
 
     angle_cutoff: Radius | None = None
     """The longest edge that forms angles, in Å. Default: 3 to 4.2, by the density."""
@@ -85,7 +85,7 @@ class DPA3Config(_Keys, ModelConfig):
     """Its root divides sums over angles. Default: the mean edges within `angle_cutoff`."""
 
     def choose_reach(self, density: float) -> Reach:
-        usual = max(radius_holding(EDGES, density, CUTOFF_LIMITS), self.angle_cutoff or 0)
+        usual = max(super().choose_reach(density).cutoff, self.angle_cutoff or 0)
         return Reach(self.cutoff or usual, self.max_edges)
 
     def data_defaults(self, density: float, mean_edges: Callable[[Reach], float]) -> dict[str, Any]:
@@ -152,4 +152,4 @@ class DPA3Architecture(_Keys, Architecture):
         return self
 
 
-FAMILY = Family(DPA3Config, DPA3Architecture, "minidp.models.dpa3.network")
+FAMILY = Family(DPA3Config, DPA3Architecture)

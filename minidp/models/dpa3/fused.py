@@ -14,12 +14,12 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from minidp.core.devices import constant
-from minidp.models.dpa3.angles import Angles, FlatAngles
+from minidp.models.dpa3.angles import Angles
 from minidp.models.dpa3.messages import Parts, Steps
 from minidp.nn.activation import Activation
 from minidp.ops.bags import Bags
 from minidp.ops.fused import operator, power_of_two, tile, wanted
-from minidp.ops.layout import FlatLayout
+from minidp.ops.layout import Layout
 
 _TILE = 1024  # numbers: eight for each thread
 
@@ -228,8 +228,7 @@ class _Messages:
         return _Value.apply(_Pass(self.shape, self.items, sums), *(x.contiguous() for x in inputs))
 
 
-def fused_steps(phi: Activation, edges: FlatLayout, angles: Angles, like: Tensor) -> Steps:
-    assert isinstance(angles, FlatAngles)
+def fused_steps(phi: Activation, edges: Layout, angles: Angles, like: Tensor) -> Steps:
     shape = constant(astuple(phi), like.dtype, like.device)
     return Steps(
         lambda z: _Derivative.apply(z, shape, 0),

@@ -1,14 +1,10 @@
 """DPA3's body: the edge and angle embeddings, and the message-passing layers."""
 
-import ctypes
-from functools import cached_property
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from minidp.graph import Graph
-from minidp.models.dpa3 import kernels
 from minidp.models.dpa3.angles import close_counts, lay_out_angles
 from minidp.models.dpa3.config import DPA3Architecture
 from minidp.models.dpa3.geometry import COSINE_SCALE, Geometry, chebyshev
@@ -20,8 +16,6 @@ from minidp.ops.layout import FusedLayout, Layout
 
 
 class FamilyNetwork(Network[DPA3Architecture]):
-    trains_on_native_sums = False  # so that format 1 runs resume to the same bits
-
     def build(self) -> None:
         model, self.phi = self.model, Activation.named(self.model.activation)
         self.edge_embedding = Linear([model.radial_functions], model.edge_dim)
@@ -57,15 +51,13 @@ class FamilyNetwork(Network[DPA3Architecture]):
 
     def _embed_angles(self, first: Tensor, second: Tensor) -> Tensor:
         cosine = (first * second).sum(-1, keepdim=True)
-        return chebyshev(cosine, self.model.angle_functions) @ self._angle_matrix()
-
-    def _angle_matrix(self) -> Tensor:
-        scale = COSINE_SCALE if self.model.angle_basis == "cosine" else 1.0
-        return scale * self.angle_embedding
+        if self.model.angle_basis == "cosine":
+            return COSINE_SCALE * cosine @ self.angle_embedding
+        return chebyshev(cosine, self.model.angle_size) @ self.angle_embedding
 
     def stored_numbers(self, graph: Graph, padded: bool) -> int:
         model, tiles = self.model, np.square(close_counts(graph, self.model))
-        edges = graph.atom_count * graph.most_edges if padded else graph.edge_count
+        edges = graph.edge_slots(padded)
         angles = int(graph.atom_count * tiles.max() if padded else tiles.sum())
         on_edges = model.layers * edges * (model.node_dim + model.edge_dim)
         return on_edges + (model.layers - 1) * angles * (model.edge_dim + model.angle_dim)
@@ -74,22 +66,3 @@ class FamilyNetwork(Network[DPA3Architecture]):
         hidden = [net.hidden for net in self.modules() if isinstance(net, FittingNet)]
         weights = [weight for part in (self.layers, *hidden) for weight in part.parameters()]
         return [weight for weight in weights if weight.dim() == 2]
-
-    def kernel_settings(self) -> ctypes.Structure:
-        return kernels.settings(self.model)
-
-    def kernel_weights(self) -> list[Tensor]:
-        weights = dict(self._in_kernel_order)
-        weights["angle_embedding"] = embedding = self._angle_matrix()
-        # The first layer's angles are linear in their few basis functions. Multiplying the two
-        # matrices here lets the kernels work on the basis instead of all the features.
-        for name in ("layers.0.angle_message.weight", "layers.0.angle_self.weight"):
-            if name in weights:
-                angle, rest = weights[name].tensor_split([self.model.angle_dim])
-                weights[name] = torch.cat([embedding @ angle, rest])
-        return list(weights.values())
-
-    @cached_property
-    def _in_kernel_order(self) -> dict[str, Tensor]:
-        named = dict(self.named_parameters())
-        return {name: named[name] for name in kernels.weight_order(self.model) if name in named}

@@ -5,12 +5,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from minidp.config.model import Architecture, Family, ModelConfig, radius_holding
+from minidp.config.model import Architecture, Family, ModelConfig
 from minidp.config.section import Section
-from minidp.core.structure import Reach
-
-# The cutoff is the radius that holds about this many neighbours, within these limits in Å.
-EDGES, CUTOFF_LIMITS = 35, (4.5, 6.0)
 
 PRESETS: dict[str, dict[str, Any]] = {
     "small": {"layers": 1, "node_dim": 16, "fitting_dims": [16], "radial_size": 12},
@@ -20,6 +16,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 class _Keys(Section):
+    family: str = "equivariant"
     degree: Annotated[int, Field(ge=1, le=3)] = 3
     """The highest degree of the spherical harmonics."""
     node_degree: Annotated[int, Field(ge=0, le=2)] = 0
@@ -48,9 +45,6 @@ class EquivariantConfig(_Keys, ModelConfig):
             return {**preset, "fitting_dims": [preset["node_dim"]]}
         return preset
 
-    def choose_reach(self, density: float) -> Reach:
-        return Reach(self.cutoff or radius_holding(EDGES, density, CUTOFF_LIMITS))
-
 
 class EquivariantArchitecture(_Keys, Architecture):
     def degree_before(self, layer: int) -> int:
@@ -64,4 +58,4 @@ class EquivariantArchitecture(_Keys, Architecture):
         return self
 
 
-FAMILY = Family(EquivariantConfig, EquivariantArchitecture, "minidp.models.equivariant.network")
+FAMILY = Family(EquivariantConfig, EquivariantArchitecture)

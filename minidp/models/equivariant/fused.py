@@ -17,8 +17,9 @@ from torch import Tensor
 from minidp.core.devices import constant, send
 from minidp.models.equivariant.config import EquivariantArchitecture
 from minidp.models.equivariant.harmonics import Couple, Mix, coefficients, repeat_degrees
+from minidp.models.equivariant.products import Products
 from minidp.ops.fused import interpreted, operator, power_of_two, tile, wanted
-from minidp.ops.layout import FlatLayout
+from minidp.ops.layout import Layout
 
 # The factors of the sum over edges. The last is a tangent of the edge vectors.
 RADIAL, SENT, SUMS, TANGENT = (tl.constexpr(index) for index in range(4))
@@ -260,8 +261,8 @@ def _coupling(paths: Any, sizes: tuple[int, ...], merged: int, *factors: Any) ->
     return out
 
 
-class FusedProducts:
-    def __init__(self, vectors: Tensor, edges: FlatLayout, model: EquivariantArchitecture) -> None:
+class FusedProducts(Products):
+    def __init__(self, vectors: Tensor, edges: Layout, model: EquivariantArchitecture) -> None:
         self.vectors = vectors.contiguous().view_as(vectors)  # not a leaf, for `wanted`
         self.neighbors, self.model = edges.neighbors, model
         numbers = model.cutoff, model.radial_length, model.edge_norm**-0.5, *_LINEAR_FACTORS
@@ -300,38 +301,12 @@ class FusedProducts:
         channels = min(power_of_two(width), 4 * _CHANNELS if interpreted(vectors) else _CHANNELS)
         runs, slots = tile(vectors, count, edges, components * channels, (1, 2))
         blocks = -(-width // channels)
-        shapes = (
-            (count, basis, parts, width),
-            (count, width),
-            (count, parts, width),
-            (edges, blocks, 3),
-        )
-        out = vectors.new_empty(shapes[missing])
-        sum_neighbors(
-            [-(-count // runs), blocks, basis if missing == RADIAL.value else 1],
-            *(
-                vectors,
-                *given,
-                self.numbers,
-                segments.owners,
-                self.neighbors.indices,
-                order,
-                offsets,
-            ),
-            *(
-                out,
-                count,
-                missing,
-                int(dual),
-                basis,
-                parts,
-                width,
-                components,
-                channels,
-                runs,
-                slots,
-            ),
-        )
+        shapes = (count, basis, parts, width), (count, width), (count, parts, width)
+        out = vectors.new_empty((edges, blocks, 3) if missing == TANGENT.value else shapes[missing])
+        grid = [-(-count // runs), blocks, basis if missing == RADIAL.value else 1]
+        indices = segments.owners, self.neighbors.indices, order, offsets
+        sizes = missing, int(dual), basis, parts, width, components, channels, runs, slots
+        sum_neighbors(grid, vectors, *given, self.numbers, *indices, out, count, *sizes)
         if missing == RADIAL.value:
             return out.sum(0)
         return out.sum(1) if missing == TANGENT.value else out

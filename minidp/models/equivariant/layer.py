@@ -12,8 +12,6 @@ GATE_SCALE = 0.3
 
 
 class Layer(nn.Module):
-    """Its weights are made in the order that `cpp/equivariant/weights.h` reads them."""
-
     def __init__(self, model: EquivariantArchitecture, index: int) -> None:
         super().__init__()
         width, degree = model.node_dim, model.degree

@@ -1,21 +1,13 @@
 """A layer's sum over edges and its couplings, in PyTorch. `fused.py` has the same in Triton."""
 
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from minidp.models.equivariant.config import EquivariantArchitecture
-from minidp.models.equivariant.harmonics import Couple, Mix, harmonics, of_degree
+from minidp.models.equivariant.harmonics import Mix, harmonics, of_degree
 from minidp.ops.layout import Layout
-
-
-class Products(Protocol):
-    def sum_neighbors(self, radial: Mix, sent: Tensor) -> Tensor:
-        """Σ_j radial(b(r_ij)) Y(û_ij) ⊗ sent_j: (atoms, components, components, channels)."""
-
-    def couple(self, couple: Any, first: Tensor, second: Tensor | None = None) -> Tensor:
-        """A `Couple` of first ⊗ second, or of a `first` that already has two component indices."""
 
 
 def radial_basis(r: Tensor, model: EquivariantArchitecture) -> Tensor:
@@ -28,7 +20,7 @@ def radial_basis(r: Tensor, model: EquivariantArchitecture) -> Tensor:
     return torch.cat(chebyshev[: model.radial_size], -1) * envelope / model.edge_norm**0.5
 
 
-class PlainProducts:
+class Products:
     def __init__(self, vectors: Tensor, edges: Layout, model: EquivariantArchitecture) -> None:
         d = edges.arrange(vectors)
         r = d.square().sum(-1, keepdim=True).sqrt()
@@ -36,6 +28,7 @@ class PlainProducts:
         self.basis, self.y = edges.real(radial_basis(r, model)), harmonics(d / r, model.degree)
 
     def sum_neighbors(self, radial: Mix, sent: Tensor) -> Tensor:
+        """Σ_j radial(b(r_ij)) Y(û_ij) ⊗ sent_j: (atoms, components, components, channels)."""
         edges, shape = self.edges, sent.shape[1:]
         sent = edges.neighbor(sent.flatten(1)).unflatten(-1, shape)
         sums = [
@@ -44,5 +37,6 @@ class PlainProducts:
         ]
         return torch.cat(sums, 1).unflatten(2, shape)
 
-    def couple(self, couple: Couple, first: Tensor, second: Tensor | None = None) -> Tensor:
+    def couple(self, couple: Any, first: Tensor, second: Tensor | None = None) -> Tensor:
+        """A `Couple` of first ⊗ second, or of a `first` that already has two component indices."""
         return couple(first if second is None else first[:, :, None] * second[:, None])

@@ -17,9 +17,8 @@ from torch import Tensor, nn
 from minidp.config import Architecture
 from minidp.core.devices import send
 from minidp.graph import Graph
-from minidp.native import instruction_sets
-from minidp.native.binding import RepulsionTables
-from minidp.native.edges import any_repulsion
+from minidp.native.binding import Call, RepulsionTables
+from minidp.native.library import call, instruction_sets
 from minidp.nn.switches import switch
 from minidp.ops.indices import owner_indices
 
@@ -88,20 +87,15 @@ class Contacts:
     """The edges of the atoms that feel the repulsion."""
 
     graph: Graph  # as the network should see it
-    energies: Tensor
     pairs: Pairs
     cutoff: float
 
-    def apply(self, energies: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        """From the network's results on `graph` to the whole model's on the real geometry."""
-        pairs = Pairs(*(send(part, energies.device).detach() for part in self.pairs))
-        with torch.enable_grad():
-            d, seen = pairs.vectors.requires_grad_(), gradient.index_select(0, pairs.edges)
-            shown, own = pairs.squeezed(len(energies), self.cutoff)
-            (real,) = torch.autograd.grad(
-                [shown, own], d, [seen, torch.ones_like(own)], create_graph=gradient.requires_grad
-            )
-        return energies + own.detach(), gradient.index_copy(0, pairs.edges, real)
+    def apply(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """The vectors that the network sees, and each atom's repulsion, as functions of these."""
+        pairs = Pairs(*(send(part, vectors.device) for part in self.pairs))
+        pairs = pairs._replace(vectors=vectors.index_select(0, pairs.edges))
+        shown, energies = pairs.squeezed(self.graph.atom_count, self.cutoff)
+        return vectors.index_copy(0, pairs.edges, shown), energies
 
 
 class Repulsion(nn.Module):
@@ -124,7 +118,8 @@ class Repulsion(nn.Module):
     def contacts(self, graph: Graph) -> Contacts | None:
         """None in ordinary geometries, where the repulsion costs only this check."""
         device, atoms = graph.vectors.device, graph.atom_count
-        if device.type == "cpu" and instruction_sets() and not any_repulsion(graph, self.tables()):
+        quick = device.type == "cpu" and instruction_sets()
+        if quick and not call("any_squeezed", Call.on(graph), self.tables()):
             return None
         types, offsets = send(graph.types, device), send(graph.edge_offsets, device)
         charges, contacts, (radii, rooms) = (
@@ -132,17 +127,14 @@ class Repulsion(nn.Module):
             for table in (torch.from_numpy(self.charges), self.contact_distances, self.crowding.T)
         )
         owners = owner_indices(offsets.diff(), graph.edge_count)
-        i, j, edges = (
-            types[owners],
-            types[graph.neighbors],
-            torch.arange(len(owners), device=device),
-        )
+        i, j = types[owners], types[graph.neighbors]
+        edges = torch.arange(len(owners), device=device)
         parts = charges[i], charges[j], contacts[i, j], radii[i] + radii[j], rooms[i]
         every, r = Pairs(edges, owners, graph.vectors, *parts), graph.vectors.norm(dim=1)
         touched = (r < every.contacts) | (every.excess(r, atoms, self.cutoff) > 1)
         if not len(edges := torch.isin(owners, owners[touched]).nonzero()[:, 0]):
             return None
         pairs = Pairs(*(part[edges] for part in every))
-        shown, energies = pairs.squeezed(atoms, self.cutoff)
+        shown, _ = pairs.squeezed(atoms, self.cutoff)
         graph = replace(graph, vectors=graph.vectors.index_copy(0, edges, shown))
-        return Contacts(graph, energies, pairs, self.cutoff)
+        return Contacts(graph, pairs, self.cutoff)

@@ -1,6 +1,6 @@
 """Element energies: fitted to the data, or fixed by the energies of lone atoms."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import torch
@@ -13,7 +13,6 @@ from minidp.core.errors import InputError
 from minidp.core.structure import Structure
 from minidp.data import Dataset, Frame, Frames
 from minidp.data.composition import fit_composition, leverages
-from minidp.graph import PREDICT_ATOMS, group_by_atoms
 from minidp.potential import Potential
 
 _SAME_ENERGY = 1e-3  # eV
@@ -24,14 +23,6 @@ _FRAMES_PER_UNKNOWN = 10
 def cheap_atoms(potential: Potential) -> float:
     """So many can be predicted in no time that a user would notice."""
     return _CHEAP_WORK / potential.network.weight_count
-
-
-def _predicted_energies(
-    potential: Potential, data: Dataset, indices: np.ndarray
-) -> Iterator[tuple[Frame, float]]:
-    for run in group_by_atoms(data.frames.sizes[indices], PREDICT_ATOMS):
-        batch = data.batch(indices[run].tolist(), potential)
-        yield from zip(batch.frames, potential.evaluate(batch.graph).energy.tolist(), strict=True)
 
 
 def _telling_frames(potential: Potential, frames: Frames) -> np.ndarray:
@@ -47,11 +38,9 @@ def _telling_frames(potential: Potential, frames: Frames) -> np.ndarray:
     count = max(
         _FRAMES_PER_UNKNOWN * weights.sum(), 5 * cheap_atoms(potential) / frames.sizes.mean()
     )
-    chances = (
-        np.minimum(count * weights / weights.sum(), 1)
-        if count < len(indices)
-        else np.ones(len(indices))
-    )
+    if count >= len(indices):
+        return np.sort(indices)
+    chances = np.minimum(count * weights / weights.sum(), 1)
     return np.sort(indices[np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0) > 0])
 
 
@@ -59,10 +48,15 @@ def fit_element_energies(
     potential: Potential, data: Dataset, with_network: bool, free: np.ndarray | None = None
 ) -> None:
     """Shift the element energies, or the `free` ones, by composition's share of the errors."""
+    predicted: Iterable[tuple[Frame, float]] = ((frame, 0.0) for frame in data.frames)
     if with_network:
-        predicted = _predicted_energies(potential, data, _telling_frames(potential, data.frames))
-    else:
-        predicted = ((frame, 0.0) for frame in data.frames)
+        predicted = (
+            pair
+            for batch in data.batches(_telling_frames(potential, data.frames), potential)
+            for pair in zip(
+                batch.frames, potential.evaluate(batch.graph).energy.tolist(), strict=True
+            )
+        )
     gaps = (
         (potential.types(f.structure), f.energy - e) for f, e in predicted if f.energy is not None
     )
@@ -73,11 +67,8 @@ def fit_element_energies(
 def center_energies(potential: Potential, data: Dataset, atoms: float) -> None:
     """Remove the median error per atom of a sample of so many atoms. Each step moves all energies
     together, and until the rate is near zero that is most of the energy error."""
-    order, sizes = np.random.default_rng(0).permutation(len(data)), data.frames.sizes
-    sample = order[: 1 + np.searchsorted(np.cumsum(sizes[order]), atoms)]
     errors, present = [], torch.zeros_like(potential.element_energies)
-    for run in group_by_atoms(sizes[sample], PREDICT_ATOMS):
-        batch = data.batch(sample[run].tolist(), potential)
+    for batch in data.batches(data.sample(atoms), potential):
         if label := batch.labels.get("energy"):
             errors += label.errors(potential.evaluate(batch.graph).energy).tolist()
     present[[potential.elements.index(symbol) for symbol in data.frames.elements]] = 1

@@ -12,7 +12,6 @@ from torch.nn.functional import pad
 from minidp.config import Architecture, Config, ModelConfig, validate_architecture
 from minidp.core.errors import InputError
 from minidp.data import Frames
-from minidp.models.conditions import states_in_fparam
 from minidp.potential import Potential, assemble, load
 from minidp.potential.potential import energies_name
 from minidp.training.checkpoint import Checkpoint
@@ -32,10 +31,11 @@ def _parent_family(settings: dict[str, Any], resume: bool) -> str:
 
 
 def with_parent_family(settings: dict[str, Any], resume: bool = False) -> dict[str, Any]:
-    """An unchecked config, whose `model` keys and presets are to be read as the parent's."""
+    """An unchecked config, whose `model` keys and presets are to be read as the parent's, or as
+    those of the run that it resumes."""
     model = {} if settings.get("model") is None else settings["model"]
     if isinstance(model, dict) and "family" not in model:
-        with suppress(InputError, TypeError):  # a bad file or path is reported where it is used
+        with suppress(InputError, TypeError, KeyError):  # a bad path is reported later
             return settings | {"model": model | {"family": _parent_family(settings, resume)}}
     return settings
 
@@ -81,7 +81,6 @@ def grown_parent(
     parent = load(path, dtype=given.get("precision"), ops={"kernels": "torch"}, device="cpu")
     _check_same(config.model, parent.architecture, path)
     lifted = parent.architecture.model_copy(update={"known_charges": None, "known_spins": None})
-    lifted = parent.architecture if states_in_fparam(parent.architecture) else lifted
     statistics, settings = Statistics.gather(frames, lifted), parent.architecture.plain()
     found = statistics.elements, statistics.charges, statistics.spins
     for key, seen in zip(_GROWING, found, strict=True):

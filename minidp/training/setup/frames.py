@@ -72,8 +72,7 @@ def training_frames(config: Config) -> tuple[Frames, Frames, Frames]:
         valid = read_frames(config.data.valid, config.data)
         valid = _usable(config.training, valid, samples, training=False)
     else:
-        data, seed = config.data, config.training.seed
-        train, valid = split(train, data.valid_fraction, seed, data.valid_every_group)
+        train, valid = split(train, config.data.valid_fraction, config.training.seed)
     for head, sample in samples.items():
         _warn_of_wrong_labels(config, sample, head)
     return everything, train, valid

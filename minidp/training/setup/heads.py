@@ -41,14 +41,8 @@ def with_heads(
         )
         molecules = (f.structure for f in own or () if learns_dipoles and "dipole" in f.labels)
         charges = {total_charge(structure, model) for structure in molecules}
-        if (
-            lost := "data"
-            if not own
-            else "dipoles"
-            if before.dipole_charges and not charges
-            else ""
-        ):
-            _warn_of_forgetting(config, name, lost)
+        if not own or (before.dipole_charges and not charges):
+            _warn_of_forgetting(config, name, "dipoles" if own else "data")
         heads[name] = Head(
             name=name,
             elements=sorted({*(elements or ()), *(own.elements if own else ())}),

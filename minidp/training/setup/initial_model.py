@@ -74,10 +74,8 @@ def mark_trained(potential: Potential, data: Dataset, before: list[str]) -> None
 
 
 def _require_room(model: Architecture) -> None:
-    count, size = (
-        build_network(model, "meta").weight_count,
-        getattr(torch, model.precision).itemsize,
-    )
+    count = build_network(model, "meta").weight_count
+    size = getattr(torch, model.precision).itemsize
     require_memory(WEIGHT_COPIES * count * size, f"Training a model of {count:,} weights")
 
 

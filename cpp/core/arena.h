@@ -1,9 +1,5 @@
-// Checks, and memory.
+// The kernels' memory.
 #pragma once
-#include <cstdio>
-#include <stdexcept>
-#include <string>
-#include <vector>
 #if defined(__SANITIZE_ADDRESS__)
 #include <sanitizer/asan_interface.h>
 #else
@@ -15,28 +11,6 @@
 #include "threads.h"
 
 namespace {
-
-inline void require(bool condition, const char* problem) {
-    if (!condition) throw std::invalid_argument(problem);
-}
-
-inline void require_shape(const Array& array, Index rows, Index columns, const char* problem) {
-    require(array.rows == rows && array.columns == columns && (array.data || !rows), problem);
-}
-
-inline void require_sizes(std::initializer_list<Index> sizes) {
-    for (Index size : sizes) require(size >= 1 && size <= 1 << 16, "a size is out of range");
-}
-
-// No exception may pass into the caller.
-inline Status guarded(Status (*run)(Call&), Call& call) noexcept {
-    try {
-        return run(call);
-    } catch (const std::exception& error) {
-        std::snprintf(call.error, sizeof call.error, "%s", error.what());
-        return invalid;
-    }
-}
 
 // Hands out pieces of the caller's workspace, which is reused between calls because fresh memory
 // costs a page fault for each page. Past the end it only counts, so the caller learns the size.

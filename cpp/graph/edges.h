@@ -1,0 +1,84 @@
+// The edges of a run of atoms, chosen from a list of candidates. select_edges in
+// minidp/graph/neighbors.py has the same rules.
+//
+// A list has two members. for_candidates(atom, use) calls use(a number for it, squared distance).
+// edge(atom, that number, d) writes the vector to d, and returns the atom at the far end.
+#pragma once
+#include <algorithm>
+
+#include "core/threads.h"
+
+namespace {
+
+constexpr Index most_neighbors = 2000;
+
+struct AtomError : std::runtime_error {
+    int atom;
+    AtomError(Index atom, const char* problem) : std::runtime_error(problem), atom(atom) {}
+};
+
+struct EdgeRules {  // minidp/native/binding.py mirrors it field by field
+    double cutoff;
+    Index max_edges;
+    Index ordered;  // shortest first
+    Index threads;
+    double least_distance = 0.01;
+
+    template <class Work> void for_runs(Index atoms, const Work& work) const {
+        const Index parts = std::min(threads, 1 + atoms / 64);
+        in_parallel(parts, [&](Index t) { work(atoms * t / parts, atoms * (t + 1) / parts); });
+    }
+
+    // Where each atom's edges start.
+    template <class List>
+    void count(const List& list, Index first, Index atoms, Index* offsets) const {
+        const double reach = cutoff * cutoff, least = least_distance * least_distance;
+        for_runs(atoms, [&](Index begin, Index end) {
+            for (Index i = begin; i < end; ++i) {
+                Index count = 0;
+                bool overlap = false;
+                list.for_candidates(first + i, [&](int, double square) {
+                    count += square < reach;
+                    overlap |= square < least;
+                });
+                offsets[i + 1] = overlap ? -1 : count;
+            }
+        });
+        offsets[0] = 0;
+        for (Index i = 0; i < atoms; ++i) {
+            if (offsets[i + 1] < 0)
+                throw AtomError(first + i,
+                                "another atom is at the same place. Remove or move one.");
+            if (offsets[i + 1] > most_neighbors)
+                throw AtomError(first + i, "it has over 2000 neighbours. Check the box and units.");
+            offsets[i + 1] = offsets[i] + std::min(offsets[i + 1], max_edges);
+        }
+    }
+
+    template <class List> void write(const List& list, Index first, Index atoms,
+                                     const Index* offsets, Index* neighbors,
+                                     double* vectors) const {
+        const double reach = cutoff * cutoff;
+        for_runs(atoms, [&](Index begin, Index end) {
+            struct Near {
+                double square;
+                int number;
+            } near[most_neighbors + 1];
+            for (Index i = begin; i < end; ++i) {
+                Index count = 0;
+                list.for_candidates(first + i, [&](int number, double square) {
+                    near[count] = {square, number};  // with no branch to guess
+                    count += square < reach;
+                });
+                if (ordered)
+                    std::sort(near, near + count,
+                              [](Near a, Near b) { return a.square < b.square; });
+                for (Index e = offsets[i]; e < offsets[i + 1]; ++e)
+                    neighbors[e] =
+                        list.edge(first + i, near[e - offsets[i]].number, vectors + 3 * e);
+            }
+        });
+    }
+};
+
+}  // namespace

@@ -1,0 +1,145 @@
+"""The averaged model as the run goes on: validating it, and saving it with the checkpoint."""
+
+import math
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from minidp.core import log
+from minidp.core.errors import DivergenceError
+from minidp.evaluation.breakdown import Breakdown
+from minidp.evaluation.metrics import measure, summary
+from minidp.potential import Potential, assemble
+from minidp.training.checkpoint import save_checkpoint
+from minidp.training.folder import RunFolder
+from minidp.training.loop import Trainer
+from minidp.training.records import record_examples, record_novelty
+from minidp.training.schedule import learning_rate
+from minidp.training.setup.element_energies import center_energies, cheap_atoms
+
+VALIDATIONS = 10
+# Predicting an atom costs about a quarter of training on it. So that predictions stay a small share
+# of a run, they are limited to these shares of the atoms trained on.
+VALIDATION_SHARE, OFFSET_SHARE, LAST_OFFSET_SHARE, NOVELTY_SHARE = 0.3, 0.04, 0.2, 0.1
+MOST_OFFSET_ATOMS = 8000
+_CURVE_ROWS = 100  # that a model file keeps
+
+
+class Snapshots:
+    def __init__(self, trainer: Trainer, folder: RunFolder) -> None:
+        self.trainer, self.folder = trainer, folder
+        self.settings, self.position, self.ranks = trainer.settings, trainer.position, trainer.ranks
+        self.saved_step = self.position.step
+        self.best_breakdown: Breakdown | None = None  # so that the report need not predict again
+        self._step_atoms = trainer.train.frames.sizes.sum() / trainer.sampler.count(0)
+        self._averaged: tuple[int, Potential] | None = None
+
+    def _affordable_atoms(self, share: float, steps: int) -> float:
+        return max(cheap_atoms(self.trainer.potential), share * steps * self._step_atoms)
+
+    def averaged(self) -> Potential:
+        trainer, step = self.trainer, self.position.step
+        trainer.read_losses()
+        if self._averaged and self._averaged[0] == step:
+            return self._averaged[1]
+        if not trainer.optimizer.flat_average.isfinite().all():
+            raise DivergenceError(
+                f"a weight is not finite at step {step}. Lower training.learning_rate."
+            )
+        now = trainer.potential
+        parts = now.architecture, now.tensors() | trainer.optimizer.average, now.trained_elements
+        model = assemble(*parts, self.folder.best, ops=now.ops.config, device=now.device)
+        for head, data in trainer.train.by_head().items():
+            if trainer.lone_atoms:
+                trainer.lone_atoms[head].pin(model.with_head(head))
+            elif step and self.settings.loss == "length":  # DeePMD-kit's stays as it is there
+                share = OFFSET_SHARE if trainer.share() < 1 else LAST_OFFSET_SHARE
+                atoms = min(self._affordable_atoms(share, step), MOST_OFFSET_ATOMS)
+                center_energies(model.with_head(head), data, atoms)
+        self._averaged = step, model
+        return model
+
+    def record_data(self, model: Potential) -> None:
+        """Add what `novelty` and `minidp check` need to the finished model."""
+        # Training a parent for no steps is how it gets these, so that may take its time.
+        only_this = self.settings.init_from and self.settings.steps == 0
+        atoms = math.inf if only_this else self._affordable_atoms(NOVELTY_SHARE, self.position.step)
+        record_novelty(model, self.trainer.train, atoms)
+        record_examples(model, self.trainer.train.frames, bool(self.trainer.lone_atoms))
+
+    def validation_due(self, share_before: float) -> bool:
+        count = self.settings.validations or VALIDATIONS
+        if int(self.trainer.share() * count) == int(share_before * count):
+            return False
+        affordable = self._affordable_atoms(VALIDATION_SHARE, self.position.loss_count)
+        return bool(
+            self.settings.validations or self.trainer.valid.frames.sizes.sum() <= affordable
+        )
+
+    def unvalidated(self) -> bool:
+        curve = self.position.curve
+        (lost,) = self.ranks.sums([self.ranks.leads and not self.folder.best.exists()])
+        return bool(lost) or not curve or curve[-1]["step"] != self.position.step
+
+    def validate(self) -> None:
+        position, model, ranks = self.position, self.averaged(), self.ranks
+        valid, share, breakdown = self.trainer.valid, self.trainer.share(), None
+        if share == 1 and self.settings.report and ranks.size == 1:
+            breakdown = Breakdown(model, valid, self.settings.loss)
+            errors = breakdown.overall
+        else:
+            errors = measure(model, valid, self.settings.loss, ranks.rank, ranks.size)
+        for part in (errors, *errors.heads.values()):
+            part.sums = {name: np.array(ranks.sums(x.tolist())) for name, x in part.sums.items()}
+        loss, metrics = errors.loss(self.settings.loss_weights()), errors.metrics()
+        heads = metrics.pop("heads", {})
+        del metrics["frames"]
+        for head, own in heads.items():
+            metrics |= {f"{key}/{head}": value for key, value in own.items() if key != "frames"}
+        row = {
+            "step": position.step,
+            "epoch": position.epoch,
+            "seconds": round(position.seconds, 2),
+            "learning_rate": learning_rate(self.settings, share),
+            "train_loss": position.loss_sum / position.loss_count if position.loss_count else None,
+            "valid_loss": loss,
+        }
+        position.curve.append(row | metrics)
+        position.loss_sum, position.loss_count = 0.0, 0
+        if not ranks.leads:
+            return
+        line = f"step {position.step:6d} {position.seconds:5.0f} s  loss {loss:.4g}"
+        line += "" if heads else f"  RMSE: {summary(metrics)}"
+        better = position.best_loss is None or loss <= position.best_loss
+        if better or not self.folder.best.exists():
+            model.origin = self._origin()
+            model.save(self.folder.best)
+            position.best_loss, self.best_breakdown = loss, breakdown
+            line += "  (best)"
+        self.folder.write_curve(position.curve)
+        log.info(line)
+        for head, own in heads.items():
+            log.info(f"  {head} RMSE: {summary(own)}")
+
+    def save(self) -> None:
+        self.trainer.read_losses()
+        if self.ranks.leads:
+            last = self.averaged()  # first, as it refuses weights that are not finite
+            last.origin = self._origin()
+            last.save(self.folder.last)
+            save_checkpoint(self.folder.checkpoint, self.trainer)
+        self.saved_step = self.position.step
+
+    def _origin(self) -> dict[str, Any]:
+        """What a model file records of the run that made it."""
+        curve = self.position.curve
+        stride = 1 + len(curve) // _CURVE_ROWS
+        return {
+            "made_by": f"minidp {version('minidp')}",
+            "data": self.trainer.config.data.plain(exclude_none=True),
+            "frames": len(self.trainer.train),
+            "training": self.settings.plain(),
+            "step": self.position.step,
+            "curve": curve[(len(curve) - 1) % stride :: stride],  # with the last row
+        }
