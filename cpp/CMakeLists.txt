@@ -88,16 +88,10 @@ install(EXPORT minidpConfig NAMESPACE minidp:: DESTINATION ${libraries}/cmake)
 install(FILES include/minidp.h DESTINATION ${headers})
 install(DIRECTORY lammps DESTINATION ${libraries})
 
-option(MINIDP_TESTS "Build libminidp's tests, and check it for undefined behaviour")
-if(MINIDP_TESTS)
-    enable_testing()
-    add_executable(test_library tests/test_library.cpp)
-    target_link_libraries(test_library PRIVATE minidp)
+option(MINIDP_UBSAN "Check libminidp for undefined behaviour")
+if(MINIDP_UBSAN)
     target_compile_options(minidp PRIVATE -fsanitize=undefined -fno-sanitize-recover=all)
     target_link_options(minidp PRIVATE -fsanitize=undefined)
-    file(GLOB models ../tests/formats/*/*.safetensors)
-    list(FILTER models EXCLUDE REGEX checkpoint)
-    add_test(NAME library COMMAND test_library ${models})
 endif()
 
 # minidp/native/library.py computes the same digest.

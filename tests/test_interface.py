@@ -48,7 +48,7 @@ def surface():
         for action in parser._actions:
             for flag in action.option_strings or [action.metavar]:
                 lines.append(f"minidp {command} {flag} ({action.nargs}) = {action.default}")
-    config = load_config({"data": {"train": "a"}})
+    config = load_config({"data": {"train": "a"}, "model": {"family": "dpa3"}})
     lines += [*config_keys("config", type(config)), *config_keys("source", Source)]
     for name in SECTIONS:
         lines += config_keys(name, type(getattr(config, name)))

@@ -4,9 +4,6 @@
 // through it side by side, which keeps the processor busy.
 #pragma once
 #include "numbers.h"
-#include "settings.h"
-
-namespace {
 
 #define EACH(i, count) _Pragma("GCC unroll 8") for (int i = 0; i < (count); ++i)
 
@@ -139,5 +136,3 @@ template <class At, class Use> INLINE void activate(const ActivationSpec& spec, 
         row = activate_tiles<2, 2>(spec, row, rows, width, z_at, use);
     activate_tiles<1, 1>(spec, row, rows, width, z_at, use);
 }
-
-}  // namespace

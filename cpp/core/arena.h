@@ -1,16 +1,6 @@
 // The kernels' memory.
 #pragma once
-#if defined(__SANITIZE_ADDRESS__)
-#include <sanitizer/asan_interface.h>
-#else
-#define ASAN_POISON_MEMORY_REGION(start, size) ((void)(start), (void)(size))
-#define ASAN_UNPOISON_MEMORY_REGION(start, size) ((void)(start), (void)(size))
-#endif
-
 #include "matrix.h"
-#include "threads.h"
-
-namespace {
 
 // Hands out pieces of the caller's workspace, which is reused between calls because fresh memory
 // costs a page fault for each page. Past the end it only counts, so the caller learns the size.
@@ -42,5 +32,3 @@ class Arena {
     char* start_;
     Index size_, used_;
 };
-
-}  // namespace

@@ -4,8 +4,6 @@
 
 #include "interface.h"
 
-namespace {
-
 template <class T> struct Dual {
     T value, tangent;
     template <class B> INLINE void operator+=(Dual<B> b) {
@@ -58,5 +56,3 @@ template <class T> INLINE T tangent(Dual<T> x) { return x.tangent; }
 template <class A, class B> INLINE auto dot(const A* a, const B* b) {
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
 }
-
-}  // namespace

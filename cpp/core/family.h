@@ -1,12 +1,23 @@
-// A family's `run`, from the network.h in its folder. Its headers are read after the shared ones,
-// and in a namespace, since the two passes give the same names to different types.
+// The source of one pass of one family, whose network.h has `run`. All that depends on the kind of
+// number is read in a namespace, since the two passes give the same names to different types.
 #pragma once
 #include <atomic>
+#include <cstring>
 #include <numeric>
+#include <utility>
+#if defined(__SANITIZE_ADDRESS__)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) ((void)(start), (void)(size))
+#define ASAN_UNPOISON_MEMORY_REGION(start, size) ((void)(start), (void)(size))
+#endif
 
-#include "graph/far_ends.h"
-#include "model/fitting.h"
+#include "dual.h"
+#include "settings.h"
+#include "threads.h"
 
 namespace {
+#include "graph/far_ends.h"
+#include "model/fitting.h"
 #include MINIDP_NETWORK
-}
+}  // namespace

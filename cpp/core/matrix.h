@@ -1,10 +1,6 @@
 // Matrices of features, and their products with weights.
 #pragma once
-#include <cstring>
-
 #include "activation.h"
-
-namespace {
 
 // A dual row is stored as two plain rows, values and then tangents. So a product with constant
 // weights is a plain product with twice the rows.
@@ -177,5 +173,3 @@ inline void add_outer(Real* gradient, Index inputs, Matrix x, Matrix y, Index ro
         }
     }
 }
-
-}  // namespace

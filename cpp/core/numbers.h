@@ -4,16 +4,6 @@
 // `training`. The force pass computes with plain numbers; the training pass runs the very same code
 // with dual numbers, which carry a tangent beside each value.
 #pragma once
-#include <algorithm>
-#include <type_traits>
-#include <utility>
-#if defined(__SSE2__)
-#include <immintrin.h>
-#endif
-
-#include "dual.h"
-
-namespace {
 
 #if defined(__AVX512F__)
 constexpr int vector_bytes = 64;
@@ -89,5 +79,3 @@ INLINE Vec select(Mask mask, Vec yes, Vec no) {
 INLINE Dual<Vec> select(Mask mask, Dual<Vec> yes, Dual<Vec> no) {
     return {select(mask, yes.value, no.value), select(mask, yes.tangent, no.tangent)};
 }
-
-}  // namespace

@@ -3,12 +3,10 @@
 #include <thread>
 #include <vector>
 #if defined(__SSE2__)
-#include <xmmintrin.h>
+#include <immintrin.h>
 #endif
 
 #include "interface.h"
-
-namespace {
 
 // The exponential switch makes subnormal numbers, which are very slow on some processors.
 struct FlushSubnormals {
@@ -36,5 +34,3 @@ template <class Work> void in_parallel(Index count, const Work& work) {
     for (std::thread& other : others) other.join();
 #endif
 }
-
-}  // namespace

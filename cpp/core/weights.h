@@ -2,8 +2,6 @@
 #pragma once
 #include "arena.h"
 
-namespace {
-
 // A run of rows of a weight and of its gradient, as the caller lays them out.
 struct Rows {
     Real *values = nullptr, *gradients = nullptr;
@@ -150,5 +148,3 @@ inline void affine(Matrix y, Matrix x, const Weight& w, const Weight& bias, Inde
     }
     multiply(y, x, w.forward, rows, Write::add);
 }
-
-}  // namespace

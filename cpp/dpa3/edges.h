@@ -11,18 +11,7 @@
 class EdgeBlock {
   public:
     EdgeBlock(const State& state, const Worker& worker, const Atom& atom, Index l)
-        : s(state),
-          worker(worker),
-          atom(atom),
-          l(l),
-          w(state.weights.layers[l]),
-          layer(state.layers[l]),
-          e(layer.edges.from(atom.edge)),
-          de(state.dedges.from(atom.edge)),
-          shapes(state.shapes + atom.edge),
-          neighbors(state.graph.neighbors + atom.edge),
-          // All far edges have m = 0, so one row serves them, unless they have m = e instead.
-          m_rows(state.model.smooth_edge_update ? atom.width + 1 : atom.edges) {}
+        : s(state), worker(worker), atom(atom), l(l) {}
 
     void forward() const {
         sum_messages();
@@ -52,12 +41,13 @@ class EdgeBlock {
     const Worker& worker;
     const Atom& atom;
     const Index l;
-    const LayerWeights& w;
-    const LayerState& layer;
-    const Matrix e, de;
-    const EdgeShape* const shapes;
-    const Index* const neighbors;
-    const Index m_rows;
+    const LayerWeights& w = s.weights.layers[l];
+    const LayerState& layer = s.layers[l];
+    const Matrix e = layer.edges.from(atom.edge), de = s.dedges.from(atom.edge);
+    const EdgeShape* const shapes = s.shapes + atom.edge;
+    const Index* const neighbors = s.graph.neighbors + atom.edge;
+    // All far edges have m = 0, so one row serves them, unless they have m = e instead.
+    const Index m_rows = s.model.smooth_edge_update ? atom.width + 1 : atom.edges;
 
     Index far_end(Index k) const { return worker.far_ends.number(neighbors[k]); }
     Index m_row(Index k) const { return std::min(k, m_rows - 1); }

@@ -8,15 +8,7 @@
 
 class NodeBlock {
   public:
-    NodeBlock(const State& state, const Worker& worker, Index l)
-        : s(state),
-          worker(worker),
-          l(l),
-          rows(worker.count),
-          w(state.weights.layers[l]),
-          layer(state.layers[l]),
-          n(worker.own(layer.nodes)),
-          dn(worker.own(state.dnodes)) {}
+    NodeBlock(const State& state, const Worker& worker, Index l) : s(state), worker(worker), l(l) {}
 
     void project() const {
         for_own_terms(layer.terms, [&](Matrix term, const Weight& matrix, const Weight& bias) {
@@ -110,10 +102,10 @@ class NodeBlock {
   private:
     const State& s;
     const Worker& worker;
-    const Index l, rows;
-    const LayerWeights& w;
-    const LayerState& layer;
-    const Matrix n, dn;
+    const Index l, rows = worker.count;
+    const LayerWeights& w = s.weights.layers[l];
+    const LayerState& layer = s.layers[l];
+    const Matrix n = worker.own(layer.nodes), dn = worker.own(s.dnodes);
     static constexpr Real third = Real(1) / 3;
 
     template <class Use> void for_own_terms(const NodeTerms& terms, const Use& use) const {

@@ -12,18 +12,18 @@ struct EdgeShape {
 // The atoms' shares of a layer's linear maps: computed once for an atom, not for each edge or
 // angle.
 struct NodeTerms {
-    Matrix message_own, message_neighbor, edge_own, edge_neighbor, angle_message_own, angle_own;
-    Matrix pair_own, pair_neighbor;  // of the pair embedding, which goes with the first layer
-
-    NodeTerms(Arena& arena, const DPA3Settings& m, const Graph& g, bool pair)
-        : message_own(arena.matrix(g.atom_count, m.node_dim)),
-          message_neighbor(arena.matrix(g.all_count, m.node_dim)),
-          edge_own(arena.matrix(g.atom_count, m.edge_dim)),
-          edge_neighbor(arena.matrix(g.all_count, m.edge_dim)),
-          angle_message_own(arena.matrix(g.atom_count, m.edge_dim)),
-          angle_own(arena.matrix(g.atom_count, m.angle_dim)),
-          pair_own(arena.matrix(pair ? g.atom_count : 0, m.edge_dim)),
-          pair_neighbor(arena.matrix(pair ? g.all_count : 0, m.edge_dim)) {}
+    Arena& arena;
+    const DPA3Settings& m;
+    const Graph& g;
+    bool pair;  // whether it has the pair embedding's, which go with the first layer
+    Matrix message_own = arena.matrix(g.atom_count, m.node_dim);
+    Matrix message_neighbor = arena.matrix(g.all_count, m.node_dim);
+    Matrix edge_own = arena.matrix(g.atom_count, m.edge_dim);
+    Matrix edge_neighbor = arena.matrix(g.all_count, m.edge_dim);
+    Matrix angle_message_own = arena.matrix(g.atom_count, m.edge_dim);
+    Matrix angle_own = arena.matrix(g.atom_count, m.angle_dim);
+    Matrix pair_own = arena.matrix(pair ? g.atom_count : 0, m.edge_dim);
+    Matrix pair_neighbor = arena.matrix(pair ? g.all_count : 0, m.edge_dim);
 };
 
 // What the edges hand to their owners.
@@ -38,52 +38,42 @@ struct EdgeSums {
 };
 
 struct LayerState {
-    Matrix nodes, edges, angles;  // the layer's inputs; the first layer's angles are never stored
-    bool angles_kept = false;     // else a later layer overwrites them
-    NodeTerms terms;
-    EdgeSums sums;
-    Matrix z_self, z_symmetric;  // the node updates, before φ
-    Matrix angle_sums;           // on close edges: Σ_k t_ik φ(L(q))
+    Arena& arena;
+    const DPA3Settings& m;
+    const AngleGraph& g;
+    const LayerWeights& w;
+    // The layer's inputs. The first layer's angles are never stored.
+    Matrix nodes = arena.matrix(g.all_count, m.node_dim);
+    Matrix edges = arena.matrix(g.edge_count, m.edge_dim), angles;
+    bool angles_kept = false;  // else a later layer overwrites them
+    NodeTerms terms{arena, m, g, w.with_pair};
+    EdgeSums sums{arena, m, g.atom_count};
+    // The node updates, before φ; and on close edges, Σ_k t_ik φ(L(q)).
+    Matrix z_self = arena.matrix(g.atom_count, m.node_dim);
+    Matrix z_symmetric = arena.matrix(g.atom_count, m.node_dim);
+    Matrix angle_sums = arena.matrix(w.updates_edges ? g.close_count : 0, m.edge_dim);
     // The products e W and a W. Without data, the backward sweep computes them again.
     Matrix node_message_z, edge_self_z, angle_message_z, angle_self_z;
-
-    LayerState(Arena& arena, const DPA3Settings& m, const AngleGraph& g, const LayerWeights& w)
-        : nodes(arena.matrix(g.all_count, m.node_dim)),
-          edges(arena.matrix(g.edge_count, m.edge_dim)),
-          terms(arena, m, g, w.with_pair),
-          sums(arena, m, g.atom_count),
-          z_self(arena.matrix(g.atom_count, m.node_dim)),
-          z_symmetric(arena.matrix(g.atom_count, m.node_dim)),
-          angle_sums(arena.matrix(w.updates_edges ? g.close_count : 0, m.edge_dim)) {}
 };
 
 struct State {
-    const Call& call;
-    const DPA3Settings model;
-    const AngleGraph graph;
-    Arena arena;
-    Weights weights;  // first in the arena, so they stay in place from call to call
-    const Ghosts ghosts;
-    EdgeShape *shapes, *dshapes;
+    Call& call;
+    const DPA3Settings model{call.kernels->settings};
+    const AngleGraph graph{call, model};
+    Arena arena{call.workspace};
+    Weights weights{call, model, arena};  // first in the arena, so they stay in place between calls
+    const Ghosts ghosts{call, graph, arena, model.layers, 1, model.node_dim};
+    EdgeShape* shapes = arena.take<EdgeShape>(graph.edge_count);
+    EdgeShape* dshapes = arena.take<EdgeShape>(training ? 0 : graph.edge_count);
+    // These are updated in place, from the last layer to the first.
+    Matrix dnodes = arena.matrix(graph.all_count, model.node_dim);
+    Matrix dedges = arena.matrix(graph.edge_count, model.edge_dim), dangles;
+    NodeTerms dterms{arena, model, graph, model.pair_embedding};
+    EdgeSums dsums{arena, model, graph.atom_count};
     std::vector<LayerState> layers;
-    Matrix dnodes, dedges, dangles;  // updated in place, from the last layer to the first
-    NodeTerms dterms;
-    EdgeSums dsums;
 
-    explicit State(Call& c)
-        : call(c),
-          model{c.kernels->settings},
-          graph(c, model),
-          arena(c.workspace),
-          weights(c, model, arena),
-          ghosts(c, graph, arena, model.layers, 1, model.node_dim),
-          shapes(arena.take<EdgeShape>(graph.edge_count)),
-          dshapes(arena.take<EdgeShape>(training ? 0 : graph.edge_count)),
-          dnodes(arena.matrix(graph.all_count, model.node_dim)),
-          dedges(arena.matrix(graph.edge_count, model.edge_dim)),
-          dterms(arena, model, graph, model.pair_embedding),
-          dsums(arena, model, graph.atom_count) {
-        for (const LayerWeights& w : weights.layers) layers.emplace_back(arena, model, graph, w);
+    explicit State(Call& c) : call(c) {
+        for (const LayerWeights& w : weights.layers) layers.push_back({arena, model, graph, w});
 
         // Angles are by far the largest features. If memory is short, only every fourth layer's are
         // kept, and the layers between share a buffer. The last buffer takes the derivatives as its
@@ -122,49 +112,38 @@ struct AngleTerms {
 
 // One thread: a run of atoms, and scratch space that stays in its cache.
 struct Worker {
+    State& s;
     Index begin, count;
-    Learner learn;
-    FittingNet fitting;
-
-    // For all its atoms.
-    Matrix node_a, node_b;
-    // What its edges send back to their far ends, which may be any thread's atoms.
     const FarEnds& far_ends;
-    Matrix dmessage_neighbor, dedge_neighbor, dpair_neighbor, dneighbor;
+    Arena& arena = s.arena;
+    const Index n = s.model.node_dim, e = s.model.edge_dim, a = s.model.angle_dim;
+    const Index widest = std::max(n, e), edges = s.graph.most_edges + 1, close = s.graph.most_close;
+    FittingNet fitting{s.call, s.weights.fitting, arena, count};
+
     // For one atom's edges.
-    Matrix edge_z, radial, m, update, dupdate, dswitch;
+    Matrix edge_z = arena.matrix(edges, widest), dswitch = arena.matrix(edges, lanes);
+    Matrix radial = arena.matrix(edges, s.model.radial_functions), m = arena.matrix(edges, e);
+    Matrix update = arena.matrix(edges, e), dupdate = arena.matrix(edges, e);
     // For one row of one atom's angles.
-    Matrix basis, dbasis, angles, message_z, self_z;
-    AngleTerms message_terms, dmessage_terms, dself_terms;
+    Matrix basis = arena.matrix(close, s.model.angle_functions);
+    Matrix dbasis = arena.matrix(close, s.model.angle_functions), angles = arena.matrix(close, a);
+    Matrix message_z = arena.matrix(close, e), self_z = arena.matrix(close, a);
+    AngleTerms message_terms{arena, close, e}, dmessage_terms{arena, close, e};
+    AngleTerms dself_terms{arena, close, a};
     std::vector<AngleTerms> self_terms;  // for each layer, since rebuilding needs earlier ones
+    // For all its atoms.
+    Matrix node_a = arena.matrix(count, widest), node_b = arena.matrix(count, widest);
+    // What its edges send back to their far ends, which may be any thread's atoms.
+    Matrix dmessage_neighbor = arena.matrix(far_ends.count, n);
+    Matrix dneighbor = arena.matrix(far_ends.count, n);
+    Matrix dedge_neighbor = arena.matrix(far_ends.count, e);
+    Matrix dpair_neighbor =
+        arena.matrix(training && s.model.pair_embedding ? far_ends.count : 0, e);
+    Learner learn = s.weights.new_learner();
 
     Worker(State& s, Index first, Index end, const FarEnds& ends)
-        : begin(first),
-          count(end - first),
-          fitting(s.call, s.weights.fitting, s.arena, count),
-          far_ends(ends),
-          message_terms(s.arena, s.graph.most_close, s.model.edge_dim),
-          dmessage_terms(s.arena, s.graph.most_close, s.model.edge_dim),
-          dself_terms(s.arena, s.graph.most_close, s.model.angle_dim) {
-        Arena& arena = s.arena;
-        const Index n = s.model.node_dim, e = s.model.edge_dim, a = s.model.angle_dim;
-        const Index atoms = ends.count, edges = s.graph.most_edges + 1;
-        const Index close = s.graph.most_close;
-        const Index widest = std::max(n, e);
-        edge_z = arena.matrix(edges, widest);
-        radial = arena.matrix(edges, s.model.radial_functions);
-        for (Matrix* x : {&m, &update, &dupdate}) *x = arena.matrix(edges, e);
-        for (Matrix* x : {&basis, &dbasis}) *x = arena.matrix(close, s.model.angle_functions);
-        for (Matrix* x : {&angles, &self_z}) *x = arena.matrix(close, a);
-        message_z = arena.matrix(close, e);
-        dswitch = arena.matrix(edges, lanes);
+        : s(s), begin(first), count(end - first), far_ends(ends) {
         for (Index l = 0; l + 2 < s.model.layers; ++l) self_terms.emplace_back(arena, close, a);
-
-        for (Matrix* x : {&node_a, &node_b}) *x = arena.matrix(count, widest);
-        for (Matrix* x : {&dmessage_neighbor, &dneighbor}) *x = arena.matrix(atoms, n);
-        dedge_neighbor = arena.matrix(atoms, e);
-        dpair_neighbor = arena.matrix(training && s.model.pair_embedding ? atoms : 0, e);
-        learn = s.weights.new_learner();
     }
 
     Matrix own(Matrix of_atoms) const { return of_atoms.from(begin); }

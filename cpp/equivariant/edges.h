@@ -7,18 +7,7 @@
 template <int degree> class Edges {
   public:
     Edges(const State& state, Worker& worker, Index l, Index atom)
-        : s(state),
-          worker(worker),
-          l(l),
-          w(state.weights.layers[l]),
-          place(atom % tile),
-          count(state.graph.edges_of(atom)),
-          width(worker.radial.width),
-          sent_size(components(w.before)),
-          sent(state.sent[l].rows),
-          radial(worker.radial.from(
-              l + 1 < state.model.layers ? 0 : place * padded(state.graph.most_edges) * degrees)),
-          far_rows(worker.ids + count) {
+        : s(state), worker(worker), l(l), place(atom % tile), count(s.graph.edges_of(atom)) {
         for (Index k = 0, edge = s.graph.offsets[atom]; k < count; ++k, ++edge) {
             worker.ids[k] = edge;
             far_rows[k] = s.graph.neighbors[edge] * sent_size;
@@ -92,12 +81,14 @@ template <int degree> class Edges {
     const State& s;
     Worker& worker;
     const Index l;
-    const LayerWeights& w;
     const int place;  // in its tile
-    const Index count, width;
-    const int sent_size;
-    const Matrix sent, radial;
-    Index* const far_rows;  // where each neighbour's rows of `sent` start
+    const Index count, width = worker.radial.width;
+    const LayerWeights& w = s.weights.layers[l];
+    const int sent_size = components(w.before);
+    const Matrix sent = s.sent[l].rows;
+    const Matrix radial =
+        worker.radial.from(l + 1 < s.model.layers ? 0 : place * worker.radial_rows);
+    Index* const far_rows = worker.ids + count;  // where each neighbour's rows of `sent` start
 
     // Row k degrees + l of `out` becomes R_l of edge k, or with `slope` its derivative by r.
     NOINLINE void expand(const Matrix out, const Geometry<degree>& g, int slope) const {

@@ -6,18 +6,7 @@
 class Layer {
   public:
     Layer(const State& state, Worker& worker, Index l, Index index)
-        : s(state),
-          worker(worker),
-          learn(worker.learn),
-          l(l),
-          index(index),
-          w(state.weights.layers[l]),
-          t(state.kept(l) ? state.tapes[l * state.tiles + index] : worker.tapes[l]),
-          degree(state.model.degree),
-          width(worker.x.width),
-          h(state.h[l][index]),
-          dh(state.dh[index]),
-          sums{training ? t.sums : worker.sums, worker.sums, tile_rows(degree)} {}
+        : s(state), worker(worker), l(l), index(index) {}
 
     void forward() const {
         sum_edges();
@@ -83,14 +72,13 @@ class Layer {
     static constexpr Real half = 0.5, gate_scale = 0.3;
     const State& s;
     Worker& worker;
-    const Learner& learn;
-    const Index l, index;
-    const LayerWeights& w;
-    const Tape& t;
-    const int degree;
-    const Index width;
-    const Matrix h, dh;
-    const EdgeSums sums;
+    const Index l, index, width = worker.x.width;
+    const Learner& learn = worker.learn;
+    const LayerWeights& w = s.weights.layers[l];
+    const Tape& t = s.kept(l) ? s.tapes[l * s.tiles + index] : worker.tapes[l];
+    const int degree = s.model.degree;
+    const Matrix h = s.h[l][index], dh = s.dh[index];
+    const EdgeSums sums{training ? t.sums : worker.sums, worker.sums, tile_rows(degree)};
 
     template <template <int> class Block, class Work> void for_atoms(const Work& work) const {
         for (Index atom = index * tile; atom < index * tile + s.atoms_in(index); ++atom) {

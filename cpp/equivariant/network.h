@@ -75,8 +75,7 @@ inline void sweep(const State& s, std::vector<Worker>& workers) {
         for (Index t = 0; t < call.threads; ++t) queues[t].next = workers[t].begin;
         in_parallel(call.threads, [&](Index thread) {
             Worker& worker = workers[thread];
-            if (sums)
-                worker.dsent.clear(worker.far_ends.count * components(s.model.degree_before(1)));
+            if (sums) worker.dsent.clear(worker.far_ends.count * worker.sent);
             for (Index turn = 0; turn < (sums ? 1 : call.threads); ++turn) {
                 const Index t = (thread + turn) % call.threads;
                 for (Index index; (index = queues[t].next++) < workers[t].end;) work(worker, index);

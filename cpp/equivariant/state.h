@@ -46,31 +46,25 @@ struct AllTiles {
 };
 
 struct State {
-    const Call& call;
-    const EquivariantSettings model;
-    const Graph graph;
-    Arena arena;
-    Weights weights;               // first in the arena, so they stay in place from call to call
-    const Index tiles, all_tiles;  // the second with the ghosts
-    const Ghosts ghosts;
+    Call& call;
+    const EquivariantSettings model{call.kernels->settings};
+    const Graph graph{call, model.node_dim};
+    Arena arena{call.workspace};
+    Weights weights{call, model, arena};  // first in the arena, so they stay in place between calls
+    const Index tiles = (graph.atom_count + tile - 1) / tile;
+    const Index all_tiles = (graph.all_count + tile - 1) / tile;  // with the ghosts
+    const Ghosts ghosts{call,          graph, arena, model.layers, components(model.node_degree),
+                        model.node_dim};
     std::vector<AllTiles> h;  // each layer's input
     // Its Mix, which edges read: here each atom's rows are together. Then their derivatives.
     std::vector<AllTiles> sent;
-    AllTiles dh;  // updated in place, from the last layer to the first
+    // Updated in place, from the last layer to the first.
+    AllTiles dh{arena, tiles, model.degree_before(1), model.node_dim};
     // For each tile in each layer but the last, whose backward pass follows at once. If memory is
     // short there are none, and the backward sweep runs the layer again. That changes no bit.
     std::vector<Tape> tapes;
 
-    explicit State(Call& c)
-        : call(c),
-          model{c.kernels->settings},
-          graph(c, model.node_dim),
-          arena(c.workspace),
-          weights(c, model, arena),
-          tiles((graph.atom_count + tile - 1) / tile),
-          all_tiles((graph.all_count + tile - 1) / tile),
-          ghosts(c, graph, arena, model.layers, components(model.node_degree), model.node_dim),
-          dh(arena, tiles, model.degree_before(1), model.node_dim) {
+    explicit State(Call& c) : call(c) {
         for (const LayerWeights& w : weights.layers) {
             h.emplace_back(arena, h.empty() ? all_tiles : tiles, w.before, model.node_dim);
             sent.emplace_back(arena, all_tiles, w.before, model.node_dim);
@@ -91,44 +85,32 @@ struct State {
 
 // One thread: a run of tiles, and scratch space that stays in its cache.
 struct Worker {
+    State& s;
     Index begin, end;
-    Learner learn;
-    FittingNet fitting;
+    const FarEnds& far_ends;
+    Arena& arena = s.arena;
+    const EquivariantSettings& m = s.model;
+    const Index n = m.node_dim, rows = tile_rows(m.degree), sent = components(m.degree_before(1));
+    FittingNet fitting{s.call, s.weights.fitting, arena, tile};
     std::vector<Tape> tapes;  // for each layer
     // What its edges send back. Nothing in the force pass's first layer, whose input does not move
     // with the atoms.
-    const FarEnds& far_ends;
-    Matrix dsent;
+    Matrix dsent = arena.matrix(far_ends.count * sent, n);
     // For one atom's edges.
-    Index* ids;
-    EdgeLanes* edges;
-    Matrix basis, density, radial, slopes;
-    Lanes* packed;
+    const Index most = padded(s.graph.most_edges),
+                radial_rows = m.layers > 1 ? most * (m.degree + 1) : 0;
+    Index* ids = arena.take<Index>(2 * most);
+    EdgeLanes* edges = arena.take<EdgeLanes>(most / lanes);
+    Matrix basis = arena.matrix(most, m.radial_size), density = arena.matrix(rows, m.radial_size);
+    Matrix radial = arena.matrix(tile * radial_rows, n), slopes = arena.matrix(radial_rows, n);
+    Lanes* packed = arena.take<Lanes>(sent * components(m.degree) * padded(n) / lanes);
     // For one tile.
-    Matrix sums, x, da, dp, dlower, du;
+    Matrix sums = arena.matrix(sent * rows, n), x, da, dp, dlower, du;
+    Learner learn = s.weights.new_learner();
 
     Worker(State& s, Index first, Index last, const FarEnds& ends)
-        : begin(first),
-          end(last),
-          fitting(s.call, s.weights.fitting, s.arena, tile),
-          far_ends(ends) {
-        Arena& arena = s.arena;
-        const EquivariantSettings& m = s.model;
-        const Index n = m.node_dim, rows = tile_rows(m.degree);
+        : s(s), begin(first), end(last), far_ends(ends) {
         for (const LayerWeights& w : s.weights.layers) tapes.emplace_back(arena, m, w);
-        dsent = arena.matrix(ends.count * components(m.degree_before(1)), n);
-        const Index most = padded(s.graph.most_edges);
-        ids = arena.take<Index>(2 * most);
-        edges = arena.take<EdgeLanes>(most / lanes);
-        basis = arena.matrix(most, m.radial_size);
-        density = arena.matrix(rows, m.radial_size);
-        const Index radial_rows = m.layers > 1 ? most * (m.degree + 1) : 0;
-        radial = arena.matrix(tile * radial_rows, n);
-        slopes = arena.matrix(radial_rows, n);
-        sums = arena.matrix(components(m.degree_before(1)) * rows, n);
-        packed = arena.take<Lanes>(components(m.degree_before(1)) * components(m.degree) *
-                                   padded(n) / lanes);
         for (Matrix* each : {&x, &da, &dp, &dlower, &du}) *each = arena.matrix(rows, n);
-        learn = s.weights.new_learner();
     }
 };

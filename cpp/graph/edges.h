@@ -8,8 +8,6 @@
 
 #include "core/threads.h"
 
-namespace {
-
 constexpr Index most_neighbors = 2000;
 
 struct AtomError : std::runtime_error {
@@ -80,5 +78,3 @@ struct EdgeRules {  // minidp/native/binding.py mirrors it field by field
         });
     }
 };
-
-}  // namespace

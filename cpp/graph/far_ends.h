@@ -2,8 +2,6 @@
 #pragma once
 #include "graph.h"
 
-namespace {
-
 // Those of one thread's edges, numbered in order. The thread sums what it sends back to them in
 // rows of its own: so it needs no lock, its sums repeat exactly, and it holds no rows for other
 // atoms.
@@ -93,5 +91,3 @@ class Ghosts {
         }
     }
 };
-
-}  // namespace

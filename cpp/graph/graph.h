@@ -2,8 +2,6 @@
 #pragma once
 #include "core/arena.h"
 
-namespace {
-
 inline double* edge_row(const Array& array, Index edge) { return array.as<double>() + 3 * edge; }
 
 struct Graph {
@@ -38,5 +36,3 @@ struct Graph {
         return bounds;
     }
 };
-
-}  // namespace

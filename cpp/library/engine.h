@@ -5,8 +5,6 @@
 #include "graph/edges.h"
 #include "model.h"
 
-namespace {
-
 // The caller's neighbour list, as graph/edges.h reads one.
 struct CallersList {
     const minidp_system& s;
@@ -165,5 +163,3 @@ class Engine {
         if (results.virials) edges.add_atom_strain(-results.weight, results.virials);
     }
 };
-
-}  // namespace

@@ -5,8 +5,6 @@
 
 #include "model/loader.h"
 
-namespace {
-
 constexpr int format_version = 4;
 
 inline void expect(bool condition, const std::string& problem) {
@@ -138,5 +136,3 @@ class ModelFile {
         }
     }
 };
-
-}  // namespace

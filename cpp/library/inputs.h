@@ -3,8 +3,6 @@
 #include "file.h"
 #include "include/minidp.h"
 
-namespace {
-
 inline double activate(const ActivationSpec& phi, double x) {
     return x < phi.threshold ? x / (1 + std::exp(-x))
                              : std::tanh(phi.slope * (x - phi.shift)) + phi.offset;
@@ -89,5 +87,3 @@ inline std::vector<double> conditions_of(ModelFile& file, const Settings& settin
     values.insert(values.end(), head.values.begin(), head.values.end());
     return values;
 }
-
-}  // namespace

@@ -1,15 +1,11 @@
 // include/minidp.h. No exception passes into the caller.
 #include "engine.h"
 
-namespace {
+struct minidp_model : Engine {
+    using Engine::Engine;
+};
 
-thread_local std::string last_error;
-
-Engine& engine_of(const minidp_model* model) {
-    return *reinterpret_cast<Engine*>(const_cast<minidp_model*>(model));
-}
-
-}  // namespace
+static thread_local std::string last_error;
 
 const char* minidp_error() { return last_error.c_str(); }
 
@@ -18,8 +14,7 @@ minidp_model* minidp_open(const char* given, const minidp_inputs* inputs) {
     try {
         if (std::filesystem::is_directory(path)) path += "/model.safetensors";
         ModelFile file(path);
-        return reinterpret_cast<minidp_model*>(
-            new Engine(file, inputs ? *inputs : minidp_inputs{}));
+        return new minidp_model(file, inputs ? *inputs : minidp_inputs{});
     } catch (const Refusal& error) {
         last_error = path + ": " + error.what();
     } catch (const std::filesystem::filesystem_error& error) {
@@ -32,12 +27,12 @@ minidp_model* minidp_open(const char* given, const minidp_inputs* inputs) {
     return nullptr;
 }
 
-void minidp_close(minidp_model* model) { delete reinterpret_cast<Engine*>(model); }
+void minidp_close(minidp_model* model) { delete model; }
 
-double minidp_cutoff(const minidp_model* model) { return engine_of(model).model.cutoff; }
+double minidp_cutoff(const minidp_model* model) { return model->model.cutoff; }
 
 int minidp_type(const minidp_model* model, const char* symbol) {
-    const std::vector<std::string>& elements = engine_of(model).model.elements;
+    const std::vector<std::string>& elements = model->model.elements;
     const auto found = std::find(elements.begin(), elements.end(), symbol);
     if (found != elements.end()) return found - elements.begin();
     last_error = std::string("the model does not know ") + symbol + "; it knows";
@@ -47,18 +42,16 @@ int minidp_type(const minidp_model* model, const char* symbol) {
 }
 
 int minidp_is_trained(const minidp_model* model, int type) {
-    const std::vector<bool>& trained = engine_of(model).model.trained;
+    const std::vector<bool>& trained = model->model.trained;
     return std::size_t(type) < trained.size() && trained[type];
 }
 
-int minidp_exchange_width(const minidp_model* model) {
-    return engine_of(model).model.call.exchange_width;
-}
+int minidp_exchange_width(const minidp_model* model) { return model->model.call.exchange_width; }
 
 int minidp_compute(minidp_model* model, const minidp_system* system, minidp_results* results) {
     results->failed_atom = -1;
     try {
-        engine_of(model).compute(*system, *results);
+        model->compute(*system, *results);
         return 0;
     } catch (const AtomError& error) {
         last_error = error.what();

@@ -5,8 +5,6 @@
 #include "inputs.h"
 #include "model/forces.h"
 
-namespace {
-
 inline double atomic_number(const std::string& symbol) {
     std::istringstream symbols(
         "H He Li Be B C N O F Ne Na Mg Al Si P S Cl Ar K Ca Sc Ti V Cr Mn Fe Co Ni Cu Zn Ga Ge As "
@@ -126,5 +124,3 @@ class OpenModel {
         call.readout = readout.c_str();
     }
 };
-
-}  // namespace

@@ -2,8 +2,6 @@
 #pragma once
 #include "core/weights.h"
 
-namespace {
-
 struct FittingLayer {
     Linear linear;
     bool gated;
@@ -132,5 +130,3 @@ class FittingNet {
         }
     }
 };
-
-}  // namespace

@@ -4,8 +4,6 @@
 #include "core/settings.h"
 #include "repulsion.h"
 
-namespace {
-
 struct AddedTerms {  // minidp/native/binding.py mirrors it field by field
     // Null for a read-out that is no energy. That sees the same vectors, and has nothing added.
     const double* element_energies;
@@ -98,5 +96,3 @@ struct EdgeGradients {
         }
     }
 };
-
-}  // namespace

@@ -7,8 +7,6 @@
 
 #include "core/settings.h"
 
-namespace {
-
 using Json = nlohmann::json;
 
 // Its message holds the cure. Any other exception from a file means that it is damaged.
@@ -62,5 +60,3 @@ inline Kernels load_kernels(const Json& given, const std::string& instruction_se
     };
     return {settings, pass("minidp_force_pass"), pass("minidp_training_pass")};
 }
-
-}  // namespace

@@ -5,8 +5,6 @@
 
 #include "core/dual.h"
 
-namespace {
-
 struct Repulsion {  // minidp/native/binding.py mirrors it field by field
     Index kinds;
     double cutoff;
@@ -150,5 +148,3 @@ inline std::vector<Squeezed> find_squeezed(const Call& call, const Repulsion m) 
     }
     return found;
 }
-
-}  // namespace

@@ -1,8 +1,13 @@
 // minidp/training/muon.py, for a stack of small square matrices, where BLAS is slow.
 static constexpr bool training = false;
-#include "core/arena.h"
+#include <cstring>
+
+#include "core/dual.h"
+#include "core/settings.h"
+#include "core/threads.h"
 
 namespace {
+#include "core/matrix.h"
 
 // c = a b, for n × n matrices.
 void square_product(Matrix c, Matrix a, Matrix b, Index n) {

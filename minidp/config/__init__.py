@@ -3,20 +3,5 @@
 from minidp.config.data import DataConfig, Reading, Source
 from minidp.config.loading import load_config, validate, validate_architecture
 from minidp.config.model import Architecture, ModelConfig
-from minidp.config.ops import OpsConfig
-from minidp.config.schema import Config
+from minidp.config.schema import Config, OpsConfig
 from minidp.config.training import TrainingConfig
-
-__all__ = [
-    "Architecture",
-    "Config",
-    "DataConfig",
-    "ModelConfig",
-    "OpsConfig",
-    "Reading",
-    "Source",
-    "TrainingConfig",
-    "load_config",
-    "validate",
-    "validate_architecture",
-]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from minidp.config.model import HeadName, known_elements
-from minidp.config.section import Fraction, Path, Section, generated
+from minidp.config.section import Fraction, Path, generated
 from minidp.core.elements import from_kinds
 from minidp.core.targets import SHEARS, TARGETS
 from minidp.core.units import LENGTHS, unit_name
@@ -53,17 +53,7 @@ def _label_keys() -> dict[str, tuple[Any, Any, str]]:
     return keys
 
 
-if TYPE_CHECKING:
-
-    class _LabelKeys(Section):
-        energy_key: str | None = None
-        energy_unit: str | None = None
-        forces_unit: str | None = None
-        stress_key: str | None = None
-        stress_unit: str | None = None
-
-else:
-    _LabelKeys = generated("LabelKeys", _label_keys())
+_LabelKeys: Any = generated("LabelKeys", _label_keys())
 
 
 class Reading(_LabelKeys):

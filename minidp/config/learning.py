@@ -31,7 +31,7 @@ class LearnSettings(Section):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Of the exploration."""
     model: dict[str, Any] = {}  # noqa: RUF012
-    """As for training, but the default family is `equivariant`."""
+    """As for training."""
     training: dict[str, Any] = {}  # noqa: RUF012
     """As for training, without a length. `init_from` starts from a trained model."""
     ops: dict[str, Any] = {}  # noqa: RUF012

@@ -1,7 +1,9 @@
 """From YAML text and `key.path=value` overrides to a checked config."""
 
 import copy
+import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import ValidationError
 
-from minidp.config.model import DEFAULT_FAMILY, Architecture, family_of
+from minidp.config.model import Architecture, family_for
 from minidp.config.schema import Config
 from minidp.config.section import Section
 from minidp.config.training import ALTERNATIVES
@@ -75,10 +77,20 @@ def _is_small(settings: Any) -> bool:
     return not level
 
 
+def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1 and not key.startswith("_"):
+            raise ValueError(f"the key '{key}' is repeated; keep one")
+    return dict(pairs)
+
+
 def _parse(text: str | bytes, source: str, language: str = "YAML") -> Any:
     try:
         with suppress(RecursionError):  # far too deep
-            settings = yaml.load(text, _Loader)
+            if language == "JSON":  # YAML would refuse its tabs, and misread some of its escapes
+                settings = json.loads(text, object_pairs_hook=_json_object)
+            else:
+                settings = yaml.load(text, _Loader)
             if _is_small(settings):
                 return settings
     except (yaml.YAMLError, ValueError) as error:
@@ -104,10 +116,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}: over the 1 MB limit for a config. Is it a data file?")
-    if path.suffix.lower() == ".json":  # which is YAML too, but for the tabs that it often has
-        settings = _parse(content.replace(b"\t", b" "), str(path), "JSON")
-    else:
-        settings = _parse(content, str(path))
+    settings = _parse(content, str(path), "JSON" if path.suffix.lower() == ".json" else "YAML")
     if not isinstance(settings, dict | None):
         raise InputError(f"{path}: not a config. The smallest is 'data: {{train: FILE}}'.")
     return settings or {}
@@ -158,9 +167,8 @@ def validate(schema: type[S], settings: Any, source: str) -> S:
 
 def validate_architecture(settings: Any, source: str) -> Architecture:
     """By the schema of the family that `settings` names."""
-    name = settings.get("family", DEFAULT_FAMILY) if isinstance(settings, dict) else DEFAULT_FAMILY
     try:
-        family = family_of(name)
+        family = family_for(settings)
     except ValueError as error:
         raise InputError(f"{source}: {error}") from None
     return validate(family.architecture, settings, source)

@@ -1,7 +1,7 @@
 """The `training` section."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     Field,
@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from minidp.config.section import Fraction, Path, Section, generated
+from minidp.config.section import Fraction, Path, generated
 from minidp.core.targets import TARGETS, Target
 
 # Within each group, at most one key may be set.
@@ -29,12 +29,8 @@ def _weight_key(name: str, target: Target) -> tuple[Any, Any, str]:
     return NonNegativeFloat, target.weight, meaning
 
 
-if TYPE_CHECKING:
-    _LossWeights = Section
-else:
-    _LossWeights = generated(
-        "LossWeights", {f"{name}_weight": _weight_key(name, t) for name, t in TARGETS.items()}
-    )
+_WEIGHT_KEYS = {f"{name}_weight": _weight_key(name, target) for name, target in TARGETS.items()}
+_LossWeights: Any = generated("LossWeights", _WEIGHT_KEYS)
 StartWeights = Annotated[tuple[NonNegativeFloat, ...], Field(min_length=3, max_length=len(TARGETS))]
 
 

@@ -28,21 +28,5 @@ class TooLargeError(InputError, MemoryError):
     """A calculation that would not fit in memory."""
 
 
-class WriteError(InputError):
-    """A file that could not be written, as on a full disk."""
-
-
-class DamagedFileError(InputError):
-    """A model file or checkpoint that is no longer what was written."""
-
-
-class FolderInUseError(InputError):
-    """An output folder that another run is writing to."""
-
-
-class LostRankError(InputError):
-    """Another process of this run has stopped."""
-
-
 class DivergenceError(InputError):
     """A loss, a gradient or a weight that is no longer finite."""

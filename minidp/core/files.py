@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from minidp.core.errors import InputError, WriteError
+from minidp.core.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
@@ -16,7 +16,7 @@ def writing(path: PathLike, cure: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise WriteError(f"{path}: cannot be written ({error.strerror}). {cure}") from error
+        raise InputError(f"{path}: cannot be written ({error.strerror}). {cure}") from error
 
 
 @contextmanager

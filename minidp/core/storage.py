@@ -8,10 +8,9 @@ from typing import Any, BinaryIO
 
 import safetensors.torch
 import torch
-from safetensors import SafetensorError
 from torch import Tensor
 
-from minidp.core.errors import DamagedFileError, InputError
+from minidp.core.errors import InputError
 from minidp.core.files import PathLike, write_atomically
 
 # Raise it whenever a file's meaning changes; docs/architecture.md has the steps.
@@ -30,8 +29,8 @@ class Stored:
     version: int
 
 
-def damaged(path: PathLike, kind: str, problem: str) -> DamagedFileError:
-    return DamagedFileError(f"{path}: damaged: {problem}. {_CURES[kind]}")
+def damaged(path: PathLike, kind: str, problem: str) -> InputError:
+    return InputError(f"{path}: damaged: {problem}. {_CURES[kind]}")
 
 
 def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str:
@@ -94,21 +93,14 @@ def read_file(path: PathLike, kind: str) -> Stored:
     try:
         with open(path, "rb") as file:
             return _read(file, path, kind)
-    except InputError:
+    except (InputError, MemoryError):
         raise
     except FileNotFoundError as error:
         raise InputError(f"{path}: no such file. Check the path.") from error
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
-    except (
-        SafetensorError,
-        ValueError,
-        TypeError,
-        AttributeError,
-        KeyError,
-        RecursionError,
-    ) as error:
-        raise DamagedFileError(
+    except Exception as error:  # the header's and the tensors' parsers fail in many ways
+        raise InputError(
             f"{path}: not a readable minidp {kind} ({error}). If it was one, it is damaged. "
             f"{_CURES[kind]} A DeePMD-kit checkpoint needs `minidp import`."
         ) from error

@@ -4,16 +4,3 @@ from minidp.data.dataset import Batch, Dataset
 from minidp.data.frame import Frame
 from minidp.data.frames import Data, Frames, read_data, read_frames, require_label
 from minidp.data.sampling import Sampler, split
-
-__all__ = [
-    "Batch",
-    "Data",
-    "Dataset",
-    "Frame",
-    "Frames",
-    "Sampler",
-    "read_data",
-    "read_frames",
-    "require_label",
-    "split",
-]

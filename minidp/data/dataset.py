@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -12,21 +12,16 @@ from torch import Tensor
 
 from minidp.core.devices import send
 from minidp.core.memory import available_bytes
-from minidp.core.structure import Reach, Structure
+from minidp.core.structure import Reach
 from minidp.core.targets import TARGETS, Target
 from minidp.data.frame import Frame
 from minidp.data.frames import Frames
 from minidp.graph import Graph, Neighbors, find_neighbors, group_by_atoms, predict_atoms
 
+if TYPE_CHECKING:
+    from minidp.potential import Potential
+
 CACHE_BYTES = 4 << 30  # of neighbour lists, or a quarter of the free memory if that is less
-
-
-class GraphBuilder(Protocol):
-    """What batching needs of a model."""
-
-    @property
-    def device(self) -> torch.device: ...
-    def graph(self, structures: Sequence[Structure], neighbors: Sequence[Neighbors]) -> Graph: ...
 
 
 @dataclass(frozen=True)
@@ -120,7 +115,7 @@ class Dataset:
             self._cache[index], self._room = found, self._room - found.nbytes
         return found
 
-    def batch(self, indices: Sequence[int], model: GraphBuilder) -> Batch:
+    def batch(self, indices: Sequence[int], model: "Potential") -> Batch:
         frames = [self.frames[index] for index in indices]
         structures = [frame.structure for frame in frames]
         graph = model.graph(structures, [self.neighbors(index) for index in indices])
@@ -128,14 +123,14 @@ class Dataset:
         return Batch(frames, graph, labels)
 
     def batches(
-        self, indices: np.ndarray, model: GraphBuilder, part: int = 0, parts: int = 1
+        self, indices: np.ndarray, model: "Potential", part: int = 0, parts: int = 1
     ) -> Iterator[Batch]:
         """These frames in batches for predicting; or one of several parts of those."""
         runs = group_by_atoms(self.frames.sizes[indices], predict_atoms(model.device))
         for run in islice(runs, part, None, parts):
             yield self.batch(indices[run].tolist(), model)
 
-    def in_order(self, model: GraphBuilder, part: int = 0, parts: int = 1) -> Iterator[Batch]:
+    def in_order(self, model: "Potential", part: int = 0, parts: int = 1) -> Iterator[Batch]:
         """Every frame once, head by head."""
         for own in self.frames.heads.values():
             yield from self.batches(own, model, part, parts)

@@ -2,11 +2,3 @@
 
 from minidp.graph.batch import Graph, group_by_atoms, predict_atoms
 from minidp.graph.neighbors import Neighbors, find_neighbors
-
-__all__ = [
-    "Graph",
-    "Neighbors",
-    "find_neighbors",
-    "group_by_atoms",
-    "predict_atoms",
-]

@@ -10,8 +10,7 @@ from ase.calculators import calculator
 
 from minidp.core.structure import Structure, atoms_inputs
 from minidp.core.targets import NO_PERIODIC_DIPOLE
-from minidp.ops.search import search_for
-from minidp.potential import Model, as_potential
+from minidp.potential import ModelLike, as_potential
 from minidp.potential.ensemble import Ensemble, force_deviations, mean
 
 _DEVIATIONS = ["force_deviation", "force_deviations", "energy_deviation"]
@@ -55,7 +54,7 @@ class Calculator(calculator.Calculator):
 
     def __init__(
         self,
-        model: Model | Sequence[Model],
+        model: ModelLike | Sequence[ModelLike],
         *,
         dtype: str | torch.dtype | None = None,
         ops: Mapping[str, Any] | None = None,
@@ -65,10 +64,9 @@ class Calculator(calculator.Calculator):
         super().__init__()
         models: Any = model if isinstance(model, list | tuple) else [model]
         members = [as_potential(each, dtype, ops, device, head) for each in models]
-        self._ensemble = None if len(members) == 1 else Ensemble(members)
+        self._ensemble = Ensemble(members)
         self.potential = members[0]
-        self._search = search_for(self.potential.reach, self.potential.device)
-        if self._ensemble:
+        if len(members) > 1:
             self.implemented_properties = self.implemented_properties + _DEVIATIONS
         if all(member.has_dipoles for member in members):
             self.implemented_properties = [*self.implemented_properties, "dipole"]
@@ -83,9 +81,7 @@ class Calculator(calculator.Calculator):
         if name in _NOVELTIES and name not in self.implemented_properties:
             self.implemented_properties = self.implemented_properties + _NOVELTIES
         if name == "dipole" and name not in self.implemented_properties:
-            problem = (
-                "this model, or this head of it, learnt no dipoles. Train on frames with them."
-            )
+            problem = "this model, or this head of it, learnt no dipoles. Train on some."
             raise calculator.PropertyNotImplementedError(problem)
         return super().get_property(name, atoms, allow_calculation)
 
@@ -117,18 +113,12 @@ class Calculator(calculator.Calculator):
         novelty = self._novelty or any(name in _NOVELTIES for name in properties or ())
         if (dipole := "dipole" in (properties or ())) and structure.pbc.any():
             raise structure.error(NO_PERIODIC_DIPOLE)
-        unlisted: dict[str, Any] = {}
-        if self._ensemble:
-            each = self._ensemble.predict(structure, atom_stress, novelty=novelty, dipole=dipole)
-            result, deviations = mean(each), force_deviations(each)
-            spread = float(np.std([member.energy for member in each])) / len(structure)
-            values = float(deviations.max()), deviations, spread
-            unlisted = dict(zip(_DEVIATIONS, values, strict=True))
-        else:
-            found = [self._search.find(structure)]
-            (result,) = self.potential.predict_batch(
-                [structure], atom_stress, False, found, novelty, dipole
-            )
+        each = self._ensemble.predict(structure, atom_stress, novelty=novelty, dipole=dipole)
+        result, unlisted = mean(each), dict[str, Any]()
+        if len(each) > 1:
+            unlisted["force_deviations"] = deviations = force_deviations(each)
+            unlisted["force_deviation"] = float(deviations.max())
+            unlisted["energy_deviation"] = float(np.std([x.energy for x in each])) / len(structure)
         if result.novelties is not None:
             unlisted |= {"novelty": float(result.novelties.max()), "novelties": result.novelties}
         self.results, self._novelty = _Results(unlisted) if unlisted else {}, novelty

@@ -18,7 +18,7 @@ from minidp.core.errors import InputError
 from minidp.core.structure import INPUTS, Structure, frame_inputs
 from minidp.graph import group_by_atoms, predict_atoms
 from minidp.native.edges import NeighborSearch
-from minidp.potential import Model, as_potential
+from minidp.potential import ModelLike, as_potential
 
 if not find_spec("torch_sim"):
     raise ImportError("TorchSimModel needs TorchSim. Run: pip install torch-sim-atomistic")
@@ -68,7 +68,7 @@ class TorchSimModel(ModelInterface):
 
     def __init__(
         self,
-        model: Model,
+        model: ModelLike,
         *,
         dtype: str | torch.dtype | None = None,
         ops: Mapping[str, Any] | None = None,

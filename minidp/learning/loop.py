@@ -166,10 +166,9 @@ class Learner:
 
     def _config(self, training: dict[str, Any], **data: Any) -> Config:
         given = self.settings
-        family = {} if given.training.get("init_from") else {"family": "equivariant"}
         sections = {
             "data": {"train": self.folder.path / "labels.extxyz", **data},
-            "model": family | given.model,
+            "model": given.model,
             "training": given.training | training,
             "ops": given.ops,
             "output": self.folder.path / "training",

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -27,9 +26,6 @@ class NeighborSearch:
     def __init__(self, reach: Reach) -> None:
         self._reach, self._skin = reach, 0.0
         self._searched: Structure | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return NeighborSearch, (self._reach,)
 
     def find(self, structure: Structure) -> Neighbors:
         if self.needs_kernels and not instruction_sets():

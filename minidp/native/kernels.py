@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -79,8 +79,8 @@ class NativeKernels:
         self,
         request: Request,
         nodes: Tensor,
-        named: Mapping[str, Tensor],
         element_energies: Tensor | None,
+        named: Mapping[str, Tensor],
         repulsion: binding.RepulsionTables,
     ) -> list[Tensor]:
         """The first fields of an `Output`. They can be differentiated once by the tensors."""
@@ -88,83 +88,24 @@ class NativeKernels:
         if not weights or weights.revision != _revision(named):
             weights = _Weights(named, weights)
         table = None if element_energies is None else element_energies.data_ptr()
-        terms = binding.AddedTerms(table, repulsion)
+        job = _Job(self, request, weights, binding.AddedTerms(table, repulsion))
         if torch.is_grad_enabled():
-            inputs = nodes, element_energies, *named.values()
-            return _Passes.apply(self, request, weights, terms, *inputs)
-        return self.predict(request, weights, terms, nodes)
+            return _Passes.apply(job, nodes, element_energies, *named.values())
+        return job.predict(nodes)
 
-    def predict(
-        self, request: Request, weights: _Weights, terms: binding.AddedTerms, nodes: Tensor
-    ) -> list[Tensor]:
-        graph = request.graph
-        frames, atoms = graph.frame_count, graph.atom_count
-        shapes = [frames, atoms, (atoms, 3), (frames, 3, 3), (graph.edge_count, 3), atoms]
-        shapes += [(atoms, 3, 3)] * request.atom_stress
-        results = [torch.from_numpy(np.zeros(shape)) for shape in shapes]
-        given = self._call(request, weights, nodes, results[1], results[4])
-        if request.descriptors is not None:
-            given.descriptors = Array.of(request.descriptors, self.dtype)
-        self._run("predict", given, weights, terms, graph, results)
-        return results
-
-    def learn(
-        self,
-        request: Request,
-        weights: _Weights,
-        terms: binding.AddedTerms,
-        nodes: Tensor,
-        by_results: list[Tensor],
-    ) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """From a loss's gradients by the results, to those by the first features, the atoms'
-        energies and the weights."""
-        by_energies, by_gradient = (torch.empty_like(by_results[index]) for index in (1, 4))
-        by_nodes = torch.empty_like(nodes)
-        by_weights = nodes.new_empty(sum(weight.numel() for weight in weights.tensors))
-        given = self._call(request, weights, nodes, by_energies, by_gradient)
-        given.node_gradient = Array.of(by_nodes, self.dtype)
-        given.weight_gradients = Array.of(by_weights, self.dtype)
-        self._run("learn", given, weights, terms, request.graph, by_results)
-        each = torch._utils._unflatten_dense_tensors(by_weights, weights.tensors)
-        return by_nodes, by_energies, each
-
-    def _call(
-        self, request: Request, weights: _Weights, nodes: Tensor, energies: Tensor, gradient: Tensor
-    ) -> binding.Call:
-        given = binding.Call.on(request.graph)
-        given.kernels = self._handle
-        given.weight_count, given.weights = len(weights.arrays), weights.arrays
-        given.readout, given.scale = request.readout.encode(), request.scale
-        given.nodes = Array.of(nodes, self.dtype)
-        if request.conditions is not None:
-            given.conditions = Array.of(request.conditions, self.dtype)
-        given.energies = Array.of(energies, torch.float64)
-        given.gradient = Array.of(gradient, torch.float64)
-        given.threads, given.spare_bytes = torch.get_num_threads(), self._spare_bytes
-        return given
-
-    def _run(
-        self,
-        function: str,
-        given: binding.Call,
-        weights: _Weights,
-        terms: binding.AddedTerms,
-        graph: Graph,
-        results: list[Tensor],
-    ) -> None:
-        places = (tensor.data_ptr() for tensor in (graph.atom_offsets, *results))
-        batch = binding.Batch(graph.frame_count, *places)
+    def run(self, function: str, given: binding.Call, job: "_Job", batch: binding.Batch) -> None:
+        given.kernels, given.spare_bytes = self._handle, self._spare_bytes
         with self._lock:
             status = binding.WORKSPACE_TOO_SMALL
             while status == binding.WORKSPACE_TOO_SMALL:
                 if given.workspace_needed:
-                    self._grow(given.workspace_needed, graph.atom_count)
+                    self._grow(given.workspace_needed, given.nodes.rows)
                 given.workspace = Array(self._workspace.ctypes.data, self._workspace.size, 1)
-                given.weights_packed, self._packed = self._packed is weights, None
-                status = call(function, given, terms, batch)
+                given.weights_packed, self._packed = self._packed is job.weights, None
+                status = call(function, given, job.terms, batch)
             if status == binding.INVALID:
                 raise ValueError(f"the native kernels refused their input: {given.error.decode()}")
-            self._packed = weights
+            self._packed = job.weights
 
     def _grow(self, size: int, atoms: int) -> None:
         self._workspace = np.empty(0, np.uint8)
@@ -174,23 +115,57 @@ class NativeKernels:
         self._workspace = np.empty(size + min(size // 4, 64 << 20) + size // 32, np.uint8)
 
 
+class _Job(NamedTuple):
+    kernels: NativeKernels
+    request: Request
+    weights: _Weights
+    terms: binding.AddedTerms
+
+    def predict(self, nodes: Tensor) -> list[Tensor]:
+        graph = self.request.graph
+        frames, atoms = graph.frame_count, graph.atom_count
+        shapes = [frames, atoms, (atoms, 3), (frames, 3, 3), (graph.edge_count, 3), atoms]
+        shapes += [(atoms, 3, 3)] * self.request.atom_stress
+        results = [torch.from_numpy(np.zeros(shape)) for shape in shapes]
+        arrays = {"nodes": nodes, "descriptors": self.request.descriptors}
+        self.run("predict", results, results[1], results[4], **arrays)
+        return results
+
+    def run(
+        self, function: str, batch: list[Tensor], energies: Tensor, gradient: Tensor, **real: Any
+    ) -> None:
+        """`real` has the call's other arrays, in the model's precision."""
+        request, given = self.request, binding.Call.on(self.request.graph)
+        given.weight_count, given.weights = len(self.weights.arrays), self.weights.arrays
+        given.readout, given.scale = request.readout.encode(), request.scale
+        given.energies = Array.of(energies, torch.float64)
+        given.gradient = Array.of(gradient, torch.float64)
+        given.threads = torch.get_num_threads()
+        for name, tensor in (real | {"conditions": request.conditions}).items():
+            if tensor is not None:
+                setattr(given, name, Array.of(tensor, self.kernels.dtype))
+        places = (tensor.data_ptr() for tensor in (request.graph.atom_offsets, *batch))
+        self.kernels.run(function, given, self, binding.Batch(request.graph.frame_count, *places))
+
+
 class _Passes(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, kernels: NativeKernels, *arguments: Any) -> tuple[Tensor, ...]:
-        request, weights, terms, nodes, ctx.element_energies, *parameters = arguments
-        ctx.kernels, ctx.arguments = kernels, (request, weights, terms)
-        ctx.save_for_backward(nodes, *parameters)  # so that autograd notices a change in between
-        results = kernels.predict(request, weights, terms, nodes)
+    def forward(ctx: Any, job: _Job, *inputs: Any) -> tuple[Tensor, ...]:
+        ctx.job = job
+        ctx.save_for_backward(*inputs)  # so that autograd notices a change in between
+        results = job.predict(inputs[0])
         ctx.mark_non_differentiable(*results[5:])
         return tuple(results)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *by_results: Tensor) -> tuple[Tensor | None, ...]:
-        nodes, given = ctx.saved_tensors[0], [tensor.contiguous() for tensor in by_results]
-        by_nodes, by_energies, by_weights = ctx.kernels.learn(*ctx.arguments, nodes, given)
-        by_table = None
-        if ctx.needs_input_grad[5]:
-            types = ctx.arguments[0].graph.types
-            by_table = types.bincount(by_energies, len(ctx.element_energies))
-        return None, None, None, None, by_nodes, by_table, *by_weights
+        job, (nodes, table, *weights) = ctx.job, ctx.saved_tensors
+        given = [tensor.contiguous() for tensor in by_results]
+        by_energies, by_gradient, by_nodes = map(torch.empty_like, (given[1], given[4], nodes))
+        by_weights = nodes.new_empty(sum(weight.numel() for weight in weights))
+        arrays = {"nodes": nodes, "node_gradient": by_nodes, "weight_gradients": by_weights}
+        job.run("learn", given, by_energies, by_gradient, **arrays)
+        types = job.request.graph.types
+        by_table = types.bincount(by_energies, len(table)) if ctx.needs_input_grad[2] else None
+        return None, by_nodes, by_table, *torch._utils._unflatten_dense_tensors(by_weights, weights)

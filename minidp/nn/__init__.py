@@ -4,5 +4,3 @@ from minidp.nn.activation import Activation
 from minidp.nn.embedding import TypeEmbedNet
 from minidp.nn.fitting import FittingNet
 from minidp.nn.linear import Linear
-
-__all__ = ["Activation", "FittingNet", "Linear", "TypeEmbedNet"]

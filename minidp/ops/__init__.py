@@ -1,7 +1,6 @@
 """The optimised ops. Each works alone, and is differentiable to any order."""
 
-from minidp.ops.bags import embedding_bag
-from minidp.ops.embedding import embed
+from minidp.ops.bags import embed, embedding_bag
 from minidp.ops.indices import angle_indices, owner_indices
 from minidp.ops.masks import padding_mask, triangular_mask
 from minidp.ops.segments import aggregate

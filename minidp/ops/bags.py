@@ -1,4 +1,4 @@
-"""Gather, weight and sum table rows in one pass, with no copy of a row for each item."""
+"""Looking rows up in a table; and weighting and summing them in one pass, with no copies."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,9 +9,24 @@ from torch import Tensor
 from torch.nn import functional
 
 from minidp.core.errors import InputError
-from minidp.ops.checks import check_choice, checked_indices
-from minidp.ops.indices import owner_indices
-from minidp.ops.segments import Segments
+from minidp.ops.indices import check_choice, checked_indices, owner_indices
+from minidp.ops.segments import LinearMap, Segments
+
+
+def lookup(table: Tensor, indices: Tensor, method: str, sparse: bool) -> Tensor:
+    # The values are equal; torch.embedding has the far cheaper backward pass.
+    return table[indices] if method == "index" else torch.embedding(table, indices, sparse=sparse)
+
+
+def embed(
+    table: Tensor, indices: Tensor, *, method: str = "embedding", sparse: bool = False
+) -> Tensor:
+    """`table[indices]`. With `sparse`, the table's gradient holds only the rows that were read."""
+    check_choice("method", method, ("embedding", "index"))
+    if sparse and method == "index":
+        raise InputError("indexing cannot give sparse gradients. Use method='embedding'.")
+    checked_indices("indices", indices.flatten(), len(table))
+    return lookup(table, indices, method, sparse)
 
 
 @dataclass(frozen=True)
@@ -35,12 +50,19 @@ class Bags:
     def rows(self, table: Tensor) -> Tensor:
         """Each item's row. With bags, the backward pass sums in order and needs no atomics."""
         if self.segments.backend == "embedding_bag":
-            return _Rows.apply(table, self)
-        return table.index_select(0, self.indices)
+            return LinearMap.apply(table, self._select, self._collect)
+        return self._select(table)
 
     def add_to_rows(self, items: Tensor) -> Tensor:
         """The transpose of `rows`."""
-        return _AddToRows.apply(items, self)
+        return LinearMap.apply(items, self._collect, self._select)
+
+    def _select(self, table: Tensor) -> Tensor:
+        return table.index_select(0, self.indices)
+
+    def _collect(self, items: Tensor) -> Tensor:
+        order, by_row = self.transposed
+        return Bags(order, by_row.segments, len(order)).raw_sum(items, None)
 
     def repeated(self, times: int) -> "Bags":
         """All the bags, `times` over."""
@@ -51,17 +73,17 @@ class Bags:
         segments = Segments((old.owners + old.count * turns).flatten(), offsets, old.backend)
         return Bags(self.indices.repeat(times), segments, self.table_rows)
 
-    def spread(self, sums: Tensor, weights: Tensor | None) -> Tensor:
+    def spread(self, sums: Tensor, weights: Tensor | None, sparse: bool) -> Tensor:
         """The transpose of `sum`: each table row collects from the bags that hold it."""
-        if self.identity:
-            return self.items_of(sums, weights)
-        order, transposed = self.transposed
-        return transposed.sum(sums, None if weights is None else weights.index_select(0, order))
-
-    def items_of(self, sums: Tensor, weights: Tensor | None) -> Tensor:
-        """Each item's weight times its bag's row of `sums`."""
+        if not (self.identity or sparse):
+            order, transposed = self.transposed
+            return transposed.sum(sums, None if weights is None else weights.index_select(0, order))
         rows = self.segments.gather(sums)
-        return rows if weights is None else rows * weights[:, None]
+        rows = rows if weights is None else rows * weights[:, None]
+        if not sparse:
+            return rows
+        shape = self.table_rows, sums.shape[1]
+        return torch.sparse_coo_tensor(self.indices[None], rows, shape, check_invariants=False)
 
     @cached_property
     def transposed(self) -> tuple[Tensor, "Bags"]:
@@ -71,36 +93,10 @@ class Bags:
         return order, Bags(self.segments.owners[order], by_row, self.segments.count)
 
     def raw_sum(self, table: Tensor, weights: Tensor | None) -> Tensor:
+        bags = self.indices, table.detach().contiguous(), self.segments.offsets
         return functional.embedding_bag(
-            self.indices,
-            table.detach().contiguous(),
-            self.segments.offsets,
-            mode="sum",
-            per_sample_weights=weights,
-            include_last_offset=True,
+            *bags, mode="sum", per_sample_weights=weights, include_last_offset=True
         )
-
-
-class _Rows(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, table: Tensor, bags: Bags) -> Tensor:
-        ctx.bags = bags
-        return table.index_select(0, bags.indices)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.bags.add_to_rows(gradient), None
-
-
-class _AddToRows(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, items: Tensor, bags: Bags) -> Tensor:
-        ctx.bags, (order, by_row) = bags, bags.transposed
-        return Bags(order, by_row.segments, len(order)).raw_sum(items, None)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.bags.rows(gradient), None
 
 
 # torch's bags cannot be differentiated twice. But Σ_k weights[k] table[indices[k]]·sums[owners[k]]
@@ -122,7 +118,7 @@ class _BagSum(torch.autograd.Function):
         (table, weights), bags = ctx.saved_tensors, ctx.bags
         of_table = of_weights = None
         if ctx.needs_input_grad[0]:
-            of_table = _table_gradient(gradient, weights, bags, ctx.sparse)
+            of_table = bags.spread(gradient, weights, ctx.sparse)
         if ctx.needs_input_grad[1]:
             of_weights = _BagDot.apply(table, gradient, bags, ctx.sparse)
         return of_table, of_weights, None, None
@@ -142,15 +138,8 @@ class _BagDot(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (table, sums), bags = ctx.saved_tensors, ctx.bags
-        of_table = _table_gradient(sums, gradient, bags, ctx.sparse)
+        of_table = bags.spread(sums, gradient, ctx.sparse)
         return of_table, bags.sum(table, gradient, ctx.sparse), None, None
-
-
-def _table_gradient(sums: Tensor, weights: Tensor | None, bags: Bags, sparse: bool) -> Tensor:
-    if not sparse:
-        return bags.spread(sums, weights)
-    rows, shape = bags.items_of(sums, weights), (bags.table_rows, sums.shape[1])
-    return torch.sparse_coo_tensor(bags.indices[None], rows, shape, check_invariants=False)
 
 
 def embedding_bag(

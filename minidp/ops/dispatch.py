@@ -14,8 +14,7 @@ from minidp.core.devices import send
 from minidp.core.errors import InputError
 from minidp.graph import Graph
 from minidp.native.library import chosen_instruction_set, instruction_sets, open_library
-from minidp.ops.bags import Bags
-from minidp.ops.embedding import lookup
+from minidp.ops.bags import Bags, lookup
 from minidp.ops.indices import Placement
 from minidp.ops.layout import FusedLayout, Layout, PaddedLayout
 from minidp.ops.segments import Segments, resolve_backend

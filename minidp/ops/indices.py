@@ -1,5 +1,6 @@
-"""Index tensors, built on the device of their input and without reading a value from it."""
+"""Index tensors: checked for the public ops, and built on the device without reading a value."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from minidp.core.devices import send
+from minidp.core.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -51,3 +53,24 @@ def angle_indices(
     first = owner_indices(widths, angles)
     second = offsets_of(counts)[owners][first] + ranks_within(first, offsets_of(widths))
     return first, second
+
+
+# These read values, so the layers never call them.
+
+
+def check_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} is {value!r}. Use one of {', '.join(choices)}.")
+
+
+def checked_indices(name: str, indices: Tensor, stop: int, ordered: bool = False) -> Tensor:
+    """`indices` as contiguous int64, once they are known to lie in [0, stop)."""
+    if indices.dim() != 1 or indices.dtype not in (torch.int32, torch.int64):
+        raise InputError(f"{name} must be a one-dimensional tensor of int32 or int64.")
+    if len(indices) and (indices.min() < 0 or indices.max() >= stop):
+        span = f"{int(indices.min())} to {int(indices.max())}"
+        raise InputError(f"{name} run from {span}, out of range: keep them from 0 to {stop - 1}.")
+    if ordered and (indices.diff() < 0).any():
+        item = int((indices.diff() < 0).nonzero()[0]) + 1
+        raise InputError(f"{name} are not sorted: item {item} is below the one before. Sort them.")
+    return indices.long().contiguous()

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from minidp.core.errors import InputError
-from minidp.ops.checks import checked_indices
+from minidp.ops.indices import checked_indices
 
 
 def pad_rows(items: Tensor, offsets: Tensor, width: int, fill: float) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,5 @@
 """For MD on a GPU: the list with a skin stays there, and each step sends only the positions."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -20,9 +18,6 @@ class DeviceSearch(NeighborSearch):
     def __init__(self, reach: Reach, device: torch.device) -> None:
         super().__init__(reach)
         self._device = device
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return DeviceSearch, (self._reach, self._device)
 
     def _sent(self, array: np.ndarray) -> Tensor:
         return send(torch.from_numpy(array), self._device)

@@ -1,7 +1,6 @@
 """Sums over sorted owners, and the gather that is their transpose."""
 
 import functools
-import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,8 +11,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from minidp.core.errors import InputError
-from minidp.ops.checks import check_choice, checked_indices
-from minidp.ops.indices import Placement, owner_indices
+from minidp.ops.indices import Placement, check_choice, checked_indices, owner_indices
 
 BACKENDS = ("auto", "index_add", "scatter_reduce", "segment_coo", "embedding_bag")
 
@@ -68,58 +66,48 @@ class Segments:
     def sum(self, items: Tensor) -> Tensor:
         """(items, ...) to (owners, ...)."""
         if self.backend == "index_add" or not items.requires_grad:
-            return _add_up(items, self)
-        return _Sum.apply(items, self)
+            return self._add_up(items)
+        return LinearMap.apply(items, self._add_up, self._spread)
 
     def gather(self, values: Tensor) -> Tensor:
         """(owners, ...) to (items, ...)."""
         if self.backend == "index_add" or not values.requires_grad:
-            return values.index_select(0, self.owners)
-        return _Gather.apply(values, self)
+            return self._spread(values)
+        return LinearMap.apply(values, self._spread, self._add_up)
+
+    def _spread(self, values: Tensor) -> Tensor:
+        return values.index_select(0, self.owners)
+
+    def _add_up(self, items: Tensor) -> Tensor:
+        owners, shape = self.owners, (self.count, *items.shape[1:])
+        if self.count == 1 and not items.is_cpu:  # or a GPU would add one item after another
+            return items.sum(0, keepdim=True)
+        if self.backend == "index_add" or not items.numel():
+            return items.new_zeros(shape).index_add(0, owners, items)
+        rows = items.reshape(len(items), -1).contiguous()
+        if self.backend == "scatter_reduce":
+            total = rows.new_zeros(self.count, rows.shape[1])
+            total.scatter_reduce_(0, owners[:, None].expand_as(rows), rows, "sum")
+        elif self.backend == "segment_coo" and (segment_coo := _segment_coo()):
+            total = segment_coo(rows, owners, dim_size=self.count, reduce="sum")
+        else:
+            every = torch.arange(len(rows), device=rows.device)
+            total = embedding_bag(every, rows, self.offsets, mode="sum", include_last_offset=True)
+        return total.view(shape)
 
 
-def _add_up(items: Tensor, segments: Segments) -> Tensor:
-    owners, shape = segments.owners, (segments.count, *items.shape[1:])
-    if segments.count == 1 and not items.is_cpu:  # or a GPU would add one item after another
-        return items.sum(0, keepdim=True)
-    if segments.backend == "index_add" or not items.numel():
-        return items.new_zeros(shape).index_add(0, owners, items)
-    rows = items.reshape(items.shape[0], math.prod(shape[1:])).contiguous()
-    if segments.backend == "scatter_reduce":
-        total = rows.new_zeros(shape[0], rows.shape[1])
-        total.scatter_reduce_(0, owners[:, None].expand_as(rows), rows, "sum")
-    elif segments.backend == "segment_coo" and (segment_coo := _segment_coo()):
-        total = segment_coo(rows, owners, dim_size=shape[0], reduce="sum")
-    else:
-        every = torch.arange(rows.shape[0], device=rows.device)
-        total = embedding_bag(every, rows, segments.offsets, mode="sum", include_last_offset=True)
-    return total.view(shape)
-
-
-# The back ends' own backward passes are not differentiable (segment_coo's silently so), and a
-# force loss differentiates twice. These two are each other's derivative, to any order.
-
-
-class _Sum(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, items: Tensor, segments: Segments) -> Tensor:
-        ctx.segments = segments
-        return _add_up(items.detach(), segments).detach()  # not a view: callers may write to it
+class LinearMap(torch.autograd.Function):
+    """A linear function and its transpose are each other's derivative, to any order. The back ends'
+    own backward passes cannot be differentiated again, and segment_coo's fails silently."""
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.segments.gather(gradient), None
-
-
-class _Gather(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, segments: Segments) -> Tensor:
-        ctx.segments = segments
-        return values.index_select(0, segments.owners)
+    def forward(ctx: Any, x: Tensor, function: Any, transpose: Any) -> Tensor:
+        ctx.swapped = transpose, function
+        return function(x.detach()).detach()  # not a view: callers may write to it
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.segments.sum(gradient), None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return LinearMap.apply(gradient, *ctx.swapped), None, None
 
 
 def aggregate(

@@ -1,4 +1,4 @@
-"""Several models as one: their mean, and how far they disagree."""
+"""One model, or several as one: their mean, and how far they disagree."""
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
@@ -15,11 +15,8 @@ from minidp.potential.results import Prediction
 
 class Ensemble:
     def __init__(self, members: Sequence[Potential]) -> None:
-        if len(members) < 2:
-            raise InputError(
-                f"a deviation needs at least two models, not {len(members)}. "
-                "Train more with other values of training.seed."
-            )
+        if not members:
+            raise InputError("no model was given. Give one, or a list of them.")
         self.members, reaches = list(members), {member.reach for member in members}
         widest = Reach(max(reach.cutoff for reach in reaches))
         self.reach = reaches.pop() if len(reaches) == 1 else widest
@@ -45,6 +42,8 @@ class Ensemble:
 
 
 def mean(results: Sequence[Prediction]) -> Prediction:
+    if len(results) == 1:
+        return results[0]
     names = [f.name for f in fields(Prediction) if getattr(results[0], f.name) is not None]
     names = [name for name in names if name != "descriptors"]  # each model's are its own
     means = {name: np.mean([getattr(r, name) for r in results], axis=0) for name in names}

@@ -16,7 +16,7 @@ from minidp.ops.dispatch import device_for, resolve_device
 from minidp.potential.migrations import migrate
 from minidp.potential.potential import Potential, energies_name
 
-Model = PathLike | Potential
+ModelLike = PathLike | Potential
 Dtype = str | torch.dtype | None
 OpsLike = Mapping[str, Any] | OpsConfig | None
 
@@ -50,9 +50,8 @@ def assemble(
         weights = {name: tensors[name].to(kind, copy=True) for name in shapes}
         network.load_state_dict(weights, assign=True)
         energies = torch.stack([tensors[name] for name in tables])
-        potential = Potential(
-            network, energies, settings, resolve_device(device_for(device, settings))
-        )
+        place = resolve_device(device_for(device, settings))
+        potential = Potential(network, energies, settings, place)
     potential.source = str(source)
     potential.trained_elements = [s for s in model.elements if s in trained_elements]
     return potential
@@ -99,7 +98,7 @@ def load(
 
 
 def as_potential(
-    model: Model,
+    model: ModelLike,
     dtype: Dtype = None,
     ops: Mapping[str, Any] | None = None,
     device: str | torch.device | None = None,
@@ -112,14 +111,8 @@ def as_potential(
     model = model.with_head(head)
     if (dtype, ops, device) == (None, None, None):
         return model
-    changed = assemble(
-        model.architecture,
-        model.tensors(),
-        model.trained_elements,
-        model.source,
-        dtype=dtype,
-        ops=model.ops.config.model_dump() | dict(ops or {}),
-        device=device or model.device,
-    )
+    parts = model.architecture, model.tensors(), model.trained_elements, model.source
+    ops = model.ops.config.model_dump() | dict(ops or {})
+    changed = assemble(*parts, dtype=dtype, ops=ops, device=device or model.device)
     changed.origin, changed.novelty_maps = model.origin, model.novelty_maps
     return changed.with_head(model.heads[model.head_index])

@@ -1,5 +1,6 @@
 """From a network to energies, forces and virials in PyTorch: the twin of `cpp/model/forces.h`."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -24,8 +25,10 @@ def evaluate_in_torch(
         purpose = f"The PyTorch path on {graph.atom_count} atoms"
         require_memory(numbers * copies * nodes.element_size(), purpose)
     contacts = network.repulsion and network.repulsion.contacts(graph)
-    neighbors = ops.neighbors(graph)
-    layout = ops.layout(contacts.graph if contacts else graph, neighbors)
+    neighbors, sizes, seen = ops.neighbors(graph), (graph.atom_count, network.model.cutoff), graph
+    if contacts:  # a layout may go by the lengths, and must not ask a device for them
+        seen = replace(graph, vectors=contacts.apply(graph.vectors, *sizes)[0])
+    layout = ops.layout(seen, neighbors)
 
     # The network sees only edge vectors d = x_j − x_i, so their gradient gives all the rest.
     vectors = send(graph.vectors, ops.device)
@@ -33,7 +36,7 @@ def evaluate_in_torch(
         shown = leaf = vectors.detach().requires_grad_()
         repulsions = vectors.new_zeros(graph.atom_count)
         if contacts:
-            shown, repulsions = contacts.apply(leaf)
+            shown, repulsions = contacts.apply(leaf, *sizes)
         if table is None:
             leaf, repulsions = shown, torch.zeros_like(repulsions)
         features = network(nodes, shown.to(nodes.dtype), layout)

@@ -226,7 +226,7 @@ class Potential:
             if self.kernels:
                 repulsion = network.repulsion.tables() if network.repulsion else RepulsionTables()
                 weights = network.kernel_weights(readout)
-                results = self.kernels.evaluate(request, nodes, weights, table, repulsion)
+                results = self.kernels.evaluate(request, nodes, table, weights, repulsion)
             else:
                 results = evaluate_in_torch(network, self.ops, request, nodes, table)
         return Output(*results, descriptors=features)  # type: ignore[misc]

@@ -3,14 +3,14 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from minidp.config import Architecture, Config, DataConfig, TrainingConfig, validate
+from minidp.config import Config, DataConfig, TrainingConfig, validate
 from minidp.config.section import Section
 from minidp.config.training import LENGTH_KEYS
 from minidp.core import log
@@ -84,35 +84,21 @@ def _given(section: Section) -> dict[str, Any]:
     return {k: v for k, v in values.items() if v is not None or fields[k].default is not None}
 
 
-@dataclass(frozen=True)
 class Checkpoint:
-    path: Path
-    stored: Stored
-    weights: dict[str, torch.Tensor]
-    model: Architecture
-    trained_elements: list[str]
-    settings: dict[str, Any]  # the run's whole config
-    position: Position
-
-    @classmethod
-    def read(cls, path: Path) -> "Checkpoint":
+    def __init__(self, path: Path) -> None:
         if not path.exists():
             raise InputError(f"{path}: no checkpoint to resume. Check `output`, or drop --resume.")
-        stored = read_file(path, "checkpoint")
-        header, prefix = stored.header, "model/"
-        weights = {
-            k.removeprefix(prefix): v for k, v in stored.tensors.items() if k.startswith(prefix)
-        }
-        model, trained = unpack(Stored(weights, header, stored.version), path, "checkpoint")
+        self.path, self.stored = path, read_file(path, "checkpoint")
+        header, version, prefix = self.stored.header, self.stored.version, "model/"
+        tensors = self.stored.tensors.items()
+        self.weights = {k.removeprefix(prefix): v for k, v in tensors if k.startswith(prefix)}
+        self.model, self.trained = unpack(Stored(self.weights, header, version), path, "checkpoint")
         try:
-            _migrate(header, stored.version)
-            settings = {
-                name: dict(header["config"][name]) for name in ("data", "model", "training")
-            }
-            position = Position(**header["position"])
+            _migrate(header, version)
+            self.settings = {k: dict(header["config"][k]) for k in ("data", "model", "training")}
+            self.position = Position(**header["position"])
         except (KeyError, TypeError, ValueError) as error:
             raise damaged(path, "checkpoint", repr(error)) from error
-        return cls(path, stored, weights, model, trained, settings, position)
 
     def resumed(self, config: Config) -> Config:
         """The run's own settings, with what `config` may change. Today's defaults play no part."""
@@ -173,7 +159,7 @@ class Checkpoint:
                 )
             log.info("An older release split or read these frames otherwise. A new epoch starts.")
             self.position.batch, self.position.best_loss = 0, None
-        parts = self.model, self.weights, self.trained_elements
+        parts = self.model, self.weights, self.trained
         potential = assemble(*parts, self.path, ops=config.ops, device=device)
         optimizer = Optimizer(potential.network, config.training, potential.ops.native)
         try:

@@ -10,7 +10,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from minidp.config import Architecture, Config
-from minidp.core.errors import FolderInUseError, InputError
+from minidp.core.errors import InputError
 from minidp.core.files import remove_partial_files, write_atomically, writing
 
 REPLACEMENT = "overwrite-in-progress"
@@ -53,7 +53,7 @@ class RunFolder:
                 lock.acquire(timeout=0)
             except Timeout as error:
                 cure = "Wait for it, stop it, or choose another folder with output=PATH."
-                raise FolderInUseError(f"{self.path} is in use by another run. {cure}") from error
+                raise InputError(f"{self.path} is in use by another run. {cure}") from error
         try:
             for folder in (self, self.replacement):
                 for file in (*folder._results, folder.config):

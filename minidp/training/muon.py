@@ -50,7 +50,7 @@ def orthogonalize(matrices: Sequence[Tensor]) -> list[Tensor]:
 
 
 def orthogonalize_natively(stack: Tensor, instruction_set: str) -> Tensor:
-    """The same, in place, for a contiguous stack of square matrices: several times faster."""
+    """The same, in place, for a contiguous stack of square matrices: two to five times as fast."""
     library = f"muon_{instruction_set}_{str(stack.dtype).removeprefix('torch.')}"
     count, size, _ = stack.shape
     threads = torch.get_num_threads()

@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from minidp.core.errors import InputError, LostRankError
+from minidp.core.errors import InputError
 from minidp.ops.dispatch import resolve_device
 
 
@@ -32,7 +32,7 @@ class Ranks:
             try:
                 dist.all_reduce(tensor)
             except RuntimeError as error:
-                raise LostRankError(
+                raise InputError(
                     f"rank {self.rank} has lost the others; look for their error. "
                     "Continue from the last checkpoint with --resume."
                 ) from error

@@ -51,7 +51,7 @@ def _describe(trainer: Trainer) -> None:
 
 
 def _trainer(config: Config, folder: RunFolder, ranks: Ranks, resume: bool) -> Trainer:
-    checkpoint = Checkpoint.read(folder.checkpoint) if resume else None
+    checkpoint = Checkpoint(folder.checkpoint) if resume else None
     config = checkpoint.resumed(config) if checkpoint else name_heads(config)
     everything, train_frames, valid_frames = training_frames(config)
     data = fingerprint(train_frames, valid_frames)

@@ -12,7 +12,7 @@ from minidp.core.files import PathLike, require_new
 from minidp.evaluation.curves import energy_curves, example_structures
 from minidp.evaluation.simulations import hot_run, is_bulk, is_crystalline, relax_crystal
 from minidp.interfaces.ase import Calculator
-from minidp.potential import Model, Potential, as_potential
+from minidp.potential import ModelLike, Potential, as_potential
 
 CURVE_SECONDS, SIMULATION_SECONDS = 10, 30
 MD_ATOMS = 24  # a smaller crystal is repeated
@@ -76,7 +76,7 @@ def _findings(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def check(
-    model: Model,
+    model: ModelLike,
     *,
     report: PathLike | None = None,
     overwrite: bool = False,

@@ -47,6 +47,7 @@ def _calculator(teacher: Any, arguments: Mapping[str, Any]) -> Any:
 def _atoms(entry: Entry, s: Structure) -> Atoms:
     """With all that a teacher may read."""
     if entry.atoms:
+        entry.atoms.positions, entry.atoms.cell = s.positions, s.cell  # which are in Å
         return entry.atoms
     atoms = Atoms(s.numbers, s.positions, cell=s.cell, pbc=s.pbc, info=dict(entry.found))
     for key in ARRAYS & atoms.info.keys():

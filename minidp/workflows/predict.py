@@ -13,13 +13,13 @@ from minidp.data.formats.extxyz_writer import extended, frames_file
 from minidp.data.frames import read_structures
 from minidp.data.labels import declares_other_units
 from minidp.graph import group_by_atoms, predict_atoms
-from minidp.potential import Model, as_potential
+from minidp.potential import ModelLike, as_potential
 
 _UNITS = {"energy": "eV", "forces": "eV/Angstrom", "stress": "eV/Angstrom^3"}
 
 
 def predict(
-    model: Model,
+    model: ModelLike,
     data: Data,
     output: PathLike,
     *,
@@ -34,10 +34,9 @@ def predict(
         raise InputError(f"'{prefix}' cannot start an extxyz key. Use letters, digits and _.")
     potential, count = as_potential(model, head=reading.get("head")), 0
     ahead, pairs = tee(read_structures(data, reading))
+    runs = group_by_atoms((len(s) for _, s in ahead), predict_atoms(potential.device))
     with frames_file(output, overwrite) as file:
-        for run in group_by_atoms(
-            (len(structure) for _, structure in ahead), predict_atoms(potential.device)
-        ):
+        for run in runs:
             entries, structures = zip(*islice(pairs, run.stop - run.start), strict=True)
             results = potential.predict_batch(structures, False, descriptors, None, novelty, True)
             count = run.stop

@@ -21,7 +21,7 @@ from minidp.data.formats.extxyz_writer import extended, frames_file
 from minidp.data.frame import Entry
 from minidp.data.frames import read_structures
 from minidp.learning.picking import diverse, summary
-from minidp.potential import Model, Prediction, as_potential
+from minidp.potential import ModelLike, Prediction, as_potential
 from minidp.potential.ensemble import Ensemble, force_deviations, mean
 
 LOW, HIGH, NOVELTY = 0.05, 0.5, (1.0, 10.0)
@@ -57,7 +57,7 @@ def _is_predicted(entry: Entry, results: Sequence[Prediction]) -> bool:
 
 
 def select(
-    models: Model | Sequence[Model],
+    models: ModelLike | Sequence[ModelLike],
     data: Data,
     output: PathLike,
     *,
@@ -79,14 +79,12 @@ def select(
     name, low, high = window(len(given), low, high, novelty)
     if most is not None and most < 1:
         raise InputError(f"most is {most}. Make it at least 1, or leave it out.")
-    members = [as_potential(model, head=reading.get("head")) for model in given]
-    ensemble = Ensemble(members) if name == "force_deviation" else None
+    ensemble = Ensemble([as_potential(model, head=reading.get("head")) for model in given])
 
     def rate(structure: Structure) -> tuple[float, list[Prediction]]:
-        if not ensemble:
-            results = members[0].predict_batch([structure], descriptors=True, novelty=True)
-            return float(np.max(np.asarray(results[0].novelties))), results
-        results = ensemble.predict(structure, descriptors=True)
+        results = ensemble.predict(structure, descriptors=True, novelty=name == "novelty")
+        if results[0].novelties is not None:
+            return float(results[0].novelties.max()), results
         deviation = float(force_deviations(results).max())
         # There the models share one repulsion, so they agree without knowing.
         return max(deviation, low) if ensemble.repels(structure) else deviation, results

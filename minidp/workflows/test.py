@@ -19,7 +19,7 @@ from minidp.data.checks.readings import factor
 from minidp.data.frames import as_sources
 from minidp.evaluation.breakdown import Breakdown
 from minidp.evaluation.metrics import Metrics, measure
-from minidp.potential import Model, Potential, load
+from minidp.potential import ModelLike, Potential, load
 
 _TRIED_SOURCES, _TRIED_ATOMS = 10, 500  # to compare two ways of reading
 
@@ -74,7 +74,7 @@ def _doubts(potential: Potential, frames: Frames, sources: Sequence[Source]) -> 
 
 
 def test(
-    model: Model,
+    model: ModelLike,
     data: Data,
     *,
     report: PathLike | None = None,

@@ -1,4 +1,5 @@
 import contextlib
+import json
 
 import pytest
 from hypothesis import given
@@ -6,6 +7,7 @@ from hypothesis import strategies as st
 
 from minidp import Config, InputError
 from minidp.config import load_config
+from minidp.config.model import family_of
 from tests.helpers import ROOT
 
 BASE = "data: {train: a.xyz}\n"
@@ -126,9 +128,25 @@ def test_merge_keys(tmp_path):
 
 
 def test_families_and_presets(tmp_path):
-    assert parse(tmp_path, BASE).model == parse(tmp_path, BASE, "model.family=dpa3").model
+    assert parse(tmp_path, BASE).model == parse(tmp_path, BASE, "model.family=equivariant").model
     small = parse(tmp_path, BASE, "model.preset=small", "model.layers=2")
-    assert (small.model.layers, small.model.node_dim) == (2, 32)
+    assert (small.model.layers, small.model.node_dim) == (2, 16)
     assert load_config(small) == small
     with pytest.raises(InputError, match=r"model: 'dpa9' is no family here\. Use dpa3"):
         parse(tmp_path, BASE, "model.family=dpa9")
+
+
+def test_a_key_that_only_one_family_has_chooses_it(tmp_path):
+    dpa3, equivariant = (family_of(name).config for name in ("dpa3", "equivariant"))
+    given = parse(tmp_path, BASE, "model.family=dpa3").model.plain()
+    for key in dpa3.model_fields.keys() - equivariant.model_fields.keys():
+        config = load_config({"data": {"train": "a"}, "model": {key: given[key]}})
+        assert type(config.model) is dpa3 and load_config(config) == config
+    assert type(parse(tmp_path, BASE, "model.radial_size=4", "model.layers=3").model) is equivariant
+    with pytest.raises(InputError, match=r"'edge_dim'\. It belongs to the dpa3 family"):
+        parse(tmp_path, BASE, "model.degree=2", "model.edge_dim=8")
+
+
+def test_json_is_read_as_json(tmp_path):
+    (tmp_path / "c.json").write_text(json.dumps({"data": {"train": "🧪.xyz"}}, indent="\t"))
+    assert load_config(tmp_path / "c.json").data.train[0].path == "🧪.xyz"

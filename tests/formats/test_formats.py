@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import safetensors.torch
+from ase.io import read, write
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -74,6 +75,40 @@ class TestStoredFiles:
         assert_allclose(
             predictions(finish(folder, tmp_path, kernels=kernels), alloy(1)), expected, atol=1e-7
         )
+
+
+def test_a_format_3_run_resumes_from_the_config_that_it_wrote(tmp_path):
+    folder = FORMATS / "v3"
+    shutil.copy(folder / "checkpoint.safetensors", tmp_path)
+    config = read_file(folder / "checkpoint.safetensors", "checkpoint").header["config"]
+    config["data"]["train"], config["output"] = str(folder / "train.extxyz"), str(tmp_path)
+    assert config["data"]["valid_every_group"]
+    assert minidp.train(config, resume=True).origin["step"] == 6
+
+
+@pytest.mark.parametrize(("version", "resumes"), [(1, True), (3, False)])
+def test_a_checkpoint_whose_frames_are_now_split_otherwise(tmp_path, version, resumes):
+    """Groups change today's split, and did not change format 1's."""
+    folder = shutil.copytree(FORMATS / f"v{version}", tmp_path / "old")
+    frames = read(folder / "train.extxyz", ":")
+    for index, atoms in enumerate(frames):
+        atoms.info["config_type"] = f"group{index % 4}"
+    write(folder / "train.extxyz", frames)
+    if resumes:
+        assert finish(folder, tmp_path).origin["step"] == 6
+        assert "A new epoch starts" in (tmp_path / "train.log").read_text()
+    else:
+        with pytest.raises(minidp.InputError, match="the data has changed"):
+            finish(folder, tmp_path)
+
+
+def test_format_3s_mark_of_states_in_fparam(tmp_path, monkeypatch):
+    stored = read_file(FORMATS / "v3/conditioned.safetensors", "model")
+    stored.header["model"]["known_spins"] = list(range(100))
+    monkeypatch.setattr("minidp.core.storage.VERSION", 3)
+    write_file(tmp_path / "m", "model", stored.tensors, stored.header)
+    assert minidp.load(tmp_path / "m").architecture.states_in_fparam
+    assert not minidp.load(FORMATS / "v3/conditioned.safetensors").architecture.states_in_fparam
 
 
 @pytest.mark.parametrize(

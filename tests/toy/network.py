@@ -3,7 +3,7 @@ from torch import nn
 
 from minidp.models.network import Network
 from minidp.nn import Linear
-from minidp.nn.switches import switch
+from minidp.nn.activation import switch
 
 
 class FamilyNetwork(Network):

@@ -14,7 +14,7 @@ from ase.io import write
 import minidp
 from minidp import InputError
 from minidp.config.model import family_of
-from minidp.core.errors import DivergenceError, FolderInUseError, WriteError
+from minidp.core.errors import DivergenceError
 from minidp.core.storage import read_file
 from minidp.training.loop import Trainer
 from tests.helpers import alloy, labelled, small_run
@@ -88,7 +88,7 @@ def test_a_full_disk_keeps_the_previous_checkpoint(tmp_path, monkeypatch, kernel
 
     with monkeypatch.context() as patch:
         fail_at(patch, 4, lambda _: patch.setattr(os, "fsync", full))
-        with pytest.raises(WriteError, match=r"checkpoint.safetensors: .*No space left"):
+        with pytest.raises(InputError, match=r"checkpoint.safetensors: .*No space left"):
             minidp.train(config)
     assert checkpoint(tmp_path / "run")["position"]["step"] == 3
     assert not list((tmp_path / "run").glob(".*"))
@@ -230,7 +230,7 @@ def test_a_second_run_in_a_live_folder_is_refused(tmp_path, monkeypatch, flags):
     config, refusals = small_run(tmp_path), []
 
     def second(trainer):
-        with pytest.raises(FolderInUseError, match="in use by another run") as refusal:
+        with pytest.raises(InputError, match="in use by another run") as refusal:
             minidp.train(config, **flags)
         refusals.append(refusal)
 
@@ -258,3 +258,9 @@ def test_a_damaged_checkpoint_names_the_cure(tmp_path):
     path.write_bytes(content)
     with pytest.raises(InputError, match=r"damaged.*last\.safetensors"):
         minidp.train(config, resume=True)
+
+
+def test_a_resumed_run_keeps_its_family_with_no_edit(tmp_path, monkeypatch):
+    config = small_run(tmp_path) | {"model": {"preset": "small"}}
+    stop_at(monkeypatch, 4, config | {"model": {"preset": "small", "family": "dpa3"}})
+    assert minidp.train(config, resume=True).architecture.family == "dpa3"

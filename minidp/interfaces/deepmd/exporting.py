@@ -17,7 +17,7 @@ from minidp.interfaces.deepmd.weights import FLOWS, their_name
 from minidp.models.dpa3.config import DPA3Architecture
 from minidp.models.dpa3.geometry import SIGMA
 from minidp.models.dpa3.layer import Layer
-from minidp.potential import Model, Potential, as_potential
+from minidp.potential import ModelLike, Potential, as_potential
 
 DENSEST = 1.2  # atoms/Å³ that a cap leaves room for, where the model has none; diamond has 0.18
 
@@ -119,7 +119,7 @@ def _weights(
 
 
 def export_deepmd(
-    model: Model, output: PathLike, *, overwrite: bool = False, head: str | None = None
+    model: ModelLike, output: PathLike, *, overwrite: bool = False, head: str | None = None
 ) -> None:
     """Write one head's energies as a checkpoint for `dp --pt freeze`, `dp --pt test` and
     `deepmd.calculator.DP`."""

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from minidp.models.dpa3.angles import Angles
 from minidp.models.dpa3.config import DPA3Architecture
-from minidp.nn.switches import switch
+from minidp.nn.activation import switch
 from minidp.ops.layout import Layout
 
 # DPA3's constants. Imported weights are only right with exactly these.

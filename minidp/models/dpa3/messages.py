@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -23,40 +23,31 @@ class Parts(NamedTuple):
     far: Tensor
 
 
-class Messages(Protocol):
-    def sum(self, switch: Tensor, z: Parts) -> Tensor:
-        """Σ switch × φ(z), for each owner."""
-
-    def update(self, scale: Tensor, z: Parts) -> Tensor:
-        """x + scale × φ(z)."""
-
-
-class Steps(NamedTuple):
-    phi: Callable[[Tensor], Tensor]
-    edges: Messages
-    angles: Messages
-
-
 @dataclass(frozen=True)
-class _Messages:
+class Messages:
     phi: Activation
     own: Callable[[Tensor], Tensor]
     far: Callable[[Tensor], Tensor]
     add_up: Callable[[Tensor, Tensor], Tensor]
 
     def sum(self, switch: Tensor, z: Parts) -> Tensor:
+        """Σ switch × φ(z), for each owner."""
         return self.add_up(switch, self._activated(z))
 
     def update(self, scale: Tensor, z: Parts) -> Tensor:
+        """x + scale × φ(z)."""
         return z.x + scale * self._activated(z)
 
     def _activated(self, z: Parts) -> Tensor:
         return self.phi((z.x @ z.matrix).add_(self.own(z.own)).add_(self.far(z.far)))
 
 
+class Steps(NamedTuple):
+    phi: Callable[[Tensor], Tensor]
+    edges: Any  # `Messages`, or those of fused.py
+    angles: Any
+
+
 def plain_steps(phi: Activation, edges: Layout, angles: Angles) -> Steps:
-    return Steps(
-        phi,
-        _Messages(phi, edges.owner, edges.neighbor, lambda s, y: edges.sum_edges(s, y)[:, 0]),
-        _Messages(phi, angles.first, angles.second, angles.sum_angles),
-    )
+    on_edges = Messages(phi, edges.owner, edges.neighbor, lambda s, y: edges.sum_edges(s, y)[:, 0])
+    return Steps(phi, on_edges, Messages(phi, angles.first, angles.second, angles.sum_angles))

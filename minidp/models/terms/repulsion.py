@@ -5,7 +5,6 @@ network is also shown a geometry that levels off: a crowded atom's edges are all
 and then each close contact alone. The Ziegler–Biersack–Littmark (ZBL) term does the rest.
 """
 
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ from minidp.core.devices import send
 from minidp.graph import Graph
 from minidp.native.binding import Call, RepulsionTables
 from minidp.native.library import call, instruction_sets
-from minidp.nn.switches import switch
+from minidp.nn.activation import switch
 from minidp.ops.indices import owner_indices
 
 BLIND_BELOW, FULL_BELOW = 0.8, 0.5  # of the contact distance
@@ -49,53 +48,39 @@ def _stretch(x: Tensor, blind_below: float) -> Tensor:
     return (1 - (1 - blind_below) * (0.5 - u**4 * (2.5 - 3 * u + u**2))) / x
 
 
-def _add(totals: Tensor, owners: Tensor, values: Tensor) -> Tensor:
-    return totals.index_put((owners,), values, accumulate=True)  # in a fixed order, on a GPU too
+def _sums(values: Tensor, owners: Tensor, atoms: int) -> Tensor:
+    """In a fixed order, on a GPU too."""
+    return values.new_zeros(atoms).index_put((owners,), values, accumulate=True)
 
 
-class Pairs(NamedTuple):
-    """Some edges, with all of each one's owner's."""
+class Contacts(NamedTuple):
+    """The edges of the atoms that feel the repulsion."""
 
     edges: Tensor
     owners: Tensor
-    vectors: Tensor
     first: Tensor  # the nuclear charges
     second: Tensor
-    contacts: Tensor  # the contact distance
+    distances: Tensor  # the contact distance
     bonds: Tensor  # the two covalent radii
     rooms: Tensor  # 1 over the owner's most density
 
     def excess(self, r: Tensor, atoms: int, cutoff: float) -> Tensor:
         """The owner's density over its most."""
         shares = density_shares(r, self.bonds, cutoff) * self.rooms
-        return _add(r.new_zeros(atoms), self.owners, shares)[self.owners]
+        return _sums(shares, self.owners, atoms)[self.owners]
 
-    def squeezed(self, atoms: int, cutoff: float) -> tuple[Tensor, Tensor]:
-        """The vectors that the network sees, and each atom's repulsion."""
-        r, charges = self.vectors.norm(dim=1), (self.first, self.second)
-        crowd = _stretch(self.excess(r, atoms, cutoff).clamp(min=1) ** (-1 / 6), CROWD_BLIND_BELOW)
+    def apply(self, vectors: Tensor, atoms: int, cutoff: float) -> tuple[Tensor, Tensor]:
+        """From all the edge vectors, those that the network sees, and each atom's repulsion."""
+        own = Contacts(*(send(part, vectors.device) for part in self))
+        d, charges = vectors.index_select(0, own.edges), (own.first, own.second)
+        r = d.norm(dim=1)
+        crowd = _stretch(own.excess(r, atoms, cutoff).clamp(min=1) ** (-1 / 6), CROWD_BLIND_BELOW)
         seen = crowd * r
-        x = (seen / self.contacts.clamp(min=1e-9)).clamp(max=1)
+        x = (seen / own.distances.clamp(min=1e-9)).clamp(max=1)
         left = switch(x, FULL_BELOW, 1, "polynomial") - _fade(seen, cutoff)
         energies = (zbl(r, *charges) * _fade(r, cutoff) + zbl(seen, *charges) * left) / 2
-        shown = self.vectors * (crowd * _stretch(x, BLIND_BELOW))[:, None]
-        return shown, _add(r.new_zeros(atoms), self.owners, energies)
-
-
-@dataclass(frozen=True)
-class Contacts:
-    """The edges of the atoms that feel the repulsion."""
-
-    graph: Graph  # as the network should see it
-    pairs: Pairs
-    cutoff: float
-
-    def apply(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        """The vectors that the network sees, and each atom's repulsion, as functions of these."""
-        pairs = Pairs(*(send(part, vectors.device) for part in self.pairs))
-        pairs = pairs._replace(vectors=vectors.index_select(0, pairs.edges))
-        shown, energies = pairs.squeezed(self.graph.atom_count, self.cutoff)
-        return vectors.index_copy(0, pairs.edges, shown), energies
+        shown = d * (crowd * _stretch(x, BLIND_BELOW))[:, None]
+        return vectors.index_copy(0, own.edges, shown), _sums(energies, own.owners, atoms)
 
 
 class Repulsion(nn.Module):
@@ -130,11 +115,7 @@ class Repulsion(nn.Module):
         i, j = types[owners], types[graph.neighbors]
         edges = torch.arange(len(owners), device=device)
         parts = charges[i], charges[j], contacts[i, j], radii[i] + radii[j], rooms[i]
-        every, r = Pairs(edges, owners, graph.vectors, *parts), graph.vectors.norm(dim=1)
-        touched = (r < every.contacts) | (every.excess(r, atoms, self.cutoff) > 1)
-        if not len(edges := torch.isin(owners, owners[touched]).nonzero()[:, 0]):
-            return None
-        pairs = Pairs(*(part[edges] for part in every))
-        shown, _ = pairs.squeezed(atoms, self.cutoff)
-        graph = replace(graph, vectors=graph.vectors.index_copy(0, edges, shown))
-        return Contacts(graph, pairs, self.cutoff)
+        every, r = Contacts(edges, owners, *parts), graph.vectors.norm(dim=1)
+        touched = (r < every.distances) | (every.excess(r, atoms, self.cutoff) > 1)
+        chosen = torch.isin(owners, owners[touched]).nonzero()[:, 0]
+        return Contacts(*(part[chosen] for part in every)) if len(chosen) else None

@@ -1,6 +1,7 @@
 """The training settings that follow from the data, where the config leaves them open."""
 
 import math
+from typing import Any
 
 import numpy as np
 from ase.data import chemical_symbols
@@ -41,28 +42,25 @@ def _nearly_relaxed(frames: Frames) -> bool:
 
 def complete_settings(config: TrainingConfig, frames: Frames, model: ModelConfig) -> TrainingConfig:
     """Checkpoints store the result, so that a later release's defaults cannot alter the run."""
+    found: dict[str, Any] = {}
     if config.steps is None and not (config.epochs or config.minutes):
-        config = config.model_copy(update={"minutes": MINUTES})
+        found["minutes"] = MINUTES
     for label, weight in config.loss_weights().items():
         if config.given_weight(label) is None and frames.has(label):
-            config = config.model_copy(update={f"{label}_weight": weight})
+            found[f"{label}_weight"] = weight
     if not (config.batch_size or config.batch_atoms or config.batch_min_atoms):
-        atoms = max(BATCH_ATOMS, ATOMS_PER_ELEMENT * len(frames.elements))
-        config = config.model_copy(update={"batch_atoms": atoms})
+        found["batch_atoms"] = max(BATCH_ATOMS, ATOMS_PER_ELEMENT * len(frames.elements))
     if config.weight_decay is None:
-        config = config.model_copy(
-            update={"weight_decay": _weight_decay(config, frames, model.decay_scale)}
-        )
+        batched = config.model_copy(update=found)
+        found["weight_decay"] = _weight_decay(batched, frames, model.decay_scale)
     # On such forces alone the network would learn to be constant, and not recover.
     if config.start_weights is None and _nearly_relaxed(max(frames.by_head.values(), key=len)):
+        weights = config.loss_weights()
         if "energy_weight" not in config.model_fields_set:
-            weight = config.loss_weights()["energy"] * model.relaxed_energy_scale
-            config = config.model_copy(update={"energy_weight": weight})
-        weights = tuple(
-            config.loss_weights().get(n, 0.0) for n, t in TARGETS.items() if not t.extra
-        )
-        config = config.model_copy(update={"start_weights": weights})
+            weights["energy"] *= model.relaxed_energy_scale
+            found["energy_weight"] = weights["energy"]
+        found["start_weights"] = tuple(weights.get(n, 0.0) for n in TARGETS if not TARGETS[n].extra)
         pairs = math.comb(len(frames.elements), 2)  # with fewer frames, most are seen once or never
         if config.embedding_noise is None and not config.init_from and len(frames) < pairs:
-            config = config.model_copy(update={"embedding_noise": model.relaxed_noise})
-    return config
+            found["embedding_noise"] = model.relaxed_noise
+    return config.model_copy(update=found)

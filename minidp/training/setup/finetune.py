@@ -25,7 +25,7 @@ _GROWING = ["elements", "known_charges", "known_spins"]
 def _parent_family(settings: dict[str, Any], resume: bool) -> str:
     if resume:  # the parent may have gone, or been replaced
         output = os.path.expanduser(settings.get("output", Config.model_fields["output"].default))
-        return Checkpoint.read(RunFolder(Path(output)).resumable().checkpoint).model.family
+        return Checkpoint(RunFolder(Path(output)).resumable().checkpoint).model.family
     path = os.path.expanduser(settings["training"]["init_from"])
     return load(path, ops={"kernels": "torch"}, device="cpu").architecture.family
 

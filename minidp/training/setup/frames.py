@@ -2,28 +2,24 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
 
 import numpy as np
 
 from minidp.config import Config, TrainingConfig
 from minidp.core import log
-from minidp.data import Frame, Frames, read_frames, require_label, split
+from minidp.data import Frames, read_frames, require_label, split
 from minidp.data.checks import Sample, check
 
 Samples = defaultdict[str | None, Sample]  # for each head, since their labels need not agree
 
 
-def _watched(frames: Frames, samples: Samples) -> Iterator[Frame]:
-    for frame in frames:
-        samples[frame.head].add(frame)
-        yield frame
-
-
 def _usable(settings: TrainingConfig, frames: Frames, samples: Samples, training: bool) -> Frames:
     wanted = settings.loss_weights().keys()
-    keep = (f.weight > 0 and not wanted.isdisjoint(f.labels) for f in _watched(frames, samples))
-    usable = frames.select(np.fromiter(keep, bool))
+    keep = []
+    for frame in frames:
+        samples[frame.head].add(frame)
+        keep.append(frame.weight > 0 and not wanted.isdisjoint(frame.labels))
+    usable = frames.select(np.array(keep))
     for label in wanted:
         required = training and settings.given_weight(label) is not None
         cure = f"Name it with data.{label}_key, or set training.{label}_weight: 0."
@@ -56,9 +52,8 @@ def _warn_of_wrong_labels(config: Config, sample: Sample, head: str | None) -> N
     data, given = config.data, config.data.element_energies
     sources = [source.within(data) for source in (*data.train, *(data.valid or ()))]
     energies = (given, "data.element_energies") if isinstance(given, dict) else None
-    for found in check(
-        sample, [s for s in sources if s.head == head], config.model.cutoff, energies
-    ):
+    own = [source for source in sources if source.head == head]
+    for found in check(sample, own, config.model.cutoff, energies):
         if found.label in ("length", *config.training.loss_weights()):
             warnings.warn(str(found), stacklevel=2)
 

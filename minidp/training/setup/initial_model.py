@@ -28,42 +28,33 @@ CONTACT_SHARE, CROWDING_SHARE = 0.9, 0.95  # of the data's shortest distance, an
 WEIGHT_COPIES = 20  # the optimiser's, the averaged model's, and a checkpoint's while it is written
 
 
-def fit_contact_distances(potential: Potential, data: Dataset, lower: bool = True) -> None:
-    """Start each pair's repulsion below its covalent bond, and below all that the data shows.
+def fit_repulsion(potential: Potential, data: Dataset, known: list[str], widen: bool) -> None:
+    """Start each pair's repulsion below its covalent bond and all that the data shows, and each
+    element's above the most density there.
 
-    A parent model's distances are never raised, and lowered only with `lower`.
+    The range that a parent model has `known` never shrinks, and grows only with `widen`.
     """
     if not (repulsion := potential.network.repulsion):
         return
-    radii = covalent_radii[repulsion.charges.astype(int)]
-    shortest = np.minimum(radii[:, None] + radii, potential.architecture.contact_limit)
-    for index in sampled_frames(data.frames):
-        types, edges = potential.types(data.frames[index].structure), data.neighbors(index)
-        np.minimum.at(shortest, (types[edges.owners], types[edges.indices]), edges.lengths)
-    table = repulsion.contact_distances
-    fitted = torch.from_numpy(CONTACT_SHARE * np.minimum(shortest, shortest.T)).to(table)
-    table.copy_(torch.where(table > 0, table.minimum(fitted) if lower else table, fitted))
-
-
-def fit_crowding(potential: Potential, data: Dataset, known: list[str], widen: bool) -> None:
-    """Start each element's repulsion above the most density that the data shows.
-
-    The limit of an element that a parent model has `known` is never lowered, and raised only with
-    `widen`.
-    """
-    if not (repulsion := potential.network.repulsion):
-        return
-    radii, before = repulsion.crowding.double().numpy().T
-    radii = np.where(radii > 0, radii, covalent_radii[repulsion.charges.astype(int)])
+    usual = covalent_radii[repulsion.charges.astype(int)]
+    radii, rooms = repulsion.crowding.double().numpy().T
+    radii = np.where(radii > 0, radii, usual)
+    shortest = np.minimum(usual[:, None] + usual, potential.architecture.contact_limit)
     most = np.zeros(len(radii))
     for index in sampled_frames(data.frames):
         types, edges = potential.types(data.frames[index].structure), data.neighbors(index)
-        bonds = radii[types[owners := edges.owners]] + radii[types[edges.indices]]
-        shares = density_shares(edges.lengths, bonds, potential.cutoff)
+        owners, lengths = edges.owners, edges.lengths
+        i, j = types[owners], types[edges.indices]
+        np.minimum.at(shortest, (i, j), lengths)
+        shares = density_shares(lengths, radii[i] + radii[j], potential.cutoff)
         np.maximum.at(most, types, np.bincount(owners, shares, len(types)))
+
+    table = repulsion.contact_distances
+    contacts = torch.from_numpy(CONTACT_SHARE * np.minimum(shortest, shortest.T)).to(table)
+    table.copy_(torch.where(table > 0, table.minimum(contacts) if widen else table, contacts))
     # No less than one neighbour at a covalent bond's length gives, as for the contacts.
     fitted = CROWDING_SHARE**6 / np.maximum(most, 1)
-    kept = np.where(widen & (most > 0), np.minimum(before, fitted), before)
+    kept = np.where(widen & (most > 0), np.minimum(rooms, fitted), rooms)
     rooms = np.where(np.isin(potential.elements, known), kept, fitted)
     repulsion.crowding.copy_(torch.from_numpy(np.stack([radii, rooms], 1)))
 
@@ -73,13 +64,10 @@ def mark_trained(potential: Potential, data: Dataset, before: list[str]) -> None
     potential.trained_elements = [symbol for symbol in potential.elements if symbol in trained]
 
 
-def _require_room(model: Architecture) -> None:
+def _check(model: Architecture, statistics: Statistics) -> None:
     count = build_network(model, "meta").weight_count
     size = getattr(torch, model.precision).itemsize
     require_memory(WEIGHT_COPIES * count * size, f"Training a model of {count:,} weights")
-
-
-def _warn_of_unread_inputs(statistics: Statistics, model: Architecture) -> None:
     for key in statistics.varying_inputs:
         setting = "frame_parameters" if key == "fparam" else "charge_spin"
         if not getattr(model, setting):
@@ -87,14 +75,12 @@ def _warn_of_unread_inputs(statistics: Statistics, model: Architecture) -> None:
             warnings.warn(f"{message} A new model reads it with model.{setting}.", stacklevel=2)
 
 
-def _new(
-    config: Config, frames: Frames, device: torch.device
-) -> tuple[Potential, Dataset, Statistics]:
+def _new(config: Config, frames: Frames, device: torch.device) -> tuple[Potential, Dataset]:
     statistics, settings = Statistics.gather(frames, config.model), config.training
     density = local_density(frames)
     data = Dataset(frames, config.model.choose_reach(density))
     model = with_heads(choose_architecture(config.model, data, statistics, density), config, frames)
-    _require_room(model)
+    _check(model, statistics)
     network = build_network(model).initialize(settings.seed, settings.initialization)
     if model.frame_parameters:
         spread = np.where(statistics.parameter_spread > 0, statistics.parameter_spread, 1)
@@ -102,27 +88,23 @@ def _new(
         network.fitting.parameter_scale.copy_(torch.from_numpy(1 / spread))
     potential = Potential(network, torch.zeros(len(model.elements)), config.ops, device)
     mark_trained(potential, data, before=[])
-    fit_contact_distances(potential, data)
-    fit_crowding(potential, data, known=[], widen=True)
+    fit_repulsion(potential, data, known=[], widen=True)
     for head, own in data.by_head().items():
         fit_element_energies(potential.with_head(head), own, with_network=False)
-    return potential, data, statistics
+    return potential, data
 
 
-def _tuned(
-    config: Config, frames: Frames, device: torch.device
-) -> tuple[Potential, Dataset, Statistics]:
+def _tuned(config: Config, frames: Frames, device: torch.device) -> tuple[Potential, Dataset]:
     potential, statistics, parent = grown_parent(config, frames, device)
     data, refit = Dataset(frames, potential.reach), config.training.refit
     if new := potential.elements[len(parent.elements) :]:
         log.info(f"New elements: {' '.join(new)}")
-    _require_room(potential.architecture)
+    _check(potential.architecture, statistics)
     before = potential.trained_elements
     if config.training.steps != 0:
         mark_trained(potential, data, before)
     if refit or new:
-        fit_contact_distances(potential, data, lower=refit)
-        fit_crowding(potential, data, before, widen=refit)
+        fit_repulsion(potential, data, before, widen=refit)
     for head, own in data.by_head().items():
         at_head = potential.with_head(head)
         # An only head lists no elements, and keeps the energies of all that it knew.
@@ -131,13 +113,10 @@ def _tuned(
         free = None if refit else ~np.isin(potential.elements, known)
         if free is None or free.any():
             fit_element_energies(at_head, own, True, free)
-    return potential, data, statistics
+    return potential, data
 
 
 def initial_model(
     config: Config, frames: Frames, device: torch.device
 ) -> tuple[Potential, Dataset]:
-    build = _tuned if config.training.init_from else _new
-    potential, data, statistics = build(config, frames, device)
-    _warn_of_unread_inputs(statistics, potential.architecture)
-    return potential, data
+    return (_tuned if config.training.init_from else _new)(config, frames, device)
