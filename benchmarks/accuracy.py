@@ -16,6 +16,7 @@ from common import hardware, number, parser_for, print_table, spread
 from peers import run_deepmd, run_mace
 
 import minidp
+from minidp.config.model import DEFAULT_FAMILY, FAMILIES
 
 COLORS = {"minidp": "C0", "MACE": "C1", "DPA4": "C2", "DPA3": "C3"}
 COLUMNS = {
@@ -110,6 +111,7 @@ def plot(results: dict[tuple[str, str], list[dict[str, Any]]], path: Path) -> No
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("overrides", nargs="*", help="for minidp, such as model.layers=6")
+    parser.add_argument("--family", choices=FAMILIES, default=DEFAULT_FAMILY)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--seeds", type=int, default=3, help="of minidp; a peer runs once")
     parser.add_argument("--minutes", type=float, default=5)
@@ -118,6 +120,7 @@ def main() -> None:
     parser.add_argument("--runs", type=lambda p: Path(p).absolute(), default="runs/accuracy")
     parser.add_argument("--plot", type=Path, help="where to draw error against time")
     options = parser.parse_args()
+    options.overrides = [f"model.family={options.family}", *options.overrides]  # in a run's name
     print(hardware())
 
     jobs = [(name, "minidp", seed) for seed in range(options.seeds) for name in options.tasks]

@@ -80,9 +80,8 @@ def main() -> None:
                     number(memory / 1e3) if memory else "",
                 ]
             )
-    print_table(
-        ["", "Weights", "1,536 atoms (ms)", "Speed over the default", "kB an atom, at 98,304"], rows
-    )
+    speed = "Speed over {} `{}`".format(*BASELINE)
+    print_table(["", "Weights", "1,536 atoms (ms)", speed, "kB an atom, at 98,304"], rows)
 
 
 if __name__ == "__main__":

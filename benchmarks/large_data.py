@@ -48,6 +48,7 @@ def main() -> None:
             write_frames(Path(folder, "frames.extxyz"), count)
             training = {"steps": 200, "validations": 1, "report": False, "device": "cpu"}
             config = {"data": {"train": "frames.extxyz"}, "training": training}
+            config |= {"model": {"family": "dpa3"}}
             Path(folder, "config.json").write_text(json.dumps(config))
             rows.append([f"{count:,}", *map(number, [*measure(folder), *measure(folder)])])
     print(hardware())  # last: it imports torch, which a child's peak would inherit

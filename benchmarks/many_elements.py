@@ -28,9 +28,9 @@ def main() -> None:
         minidp.train(config, options.overrides)
         # The last model, not the best, which these very frames would have chosen.
         models = {"minidp": minidp.load(f"{folder}/last.safetensors")}
-        seeds = [each for each in options.overrides if each.startswith("training.seed=")]
+        same = [each for each in options.overrides if each.startswith(("training.seed=", "model."))]
         models["Element energies and repulsion alone"] = bare = minidp.train(
-            config, [*seeds, "training.steps=0", "training.report=false"], overwrite=True
+            config, [*same, "training.steps=0", "training.report=false"], overwrite=True
         )
         bare.network.fitting.output.weight.data.zero_()
 

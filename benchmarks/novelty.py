@@ -29,7 +29,7 @@ def tasks(data: Path, scratch: str) -> dict[str, tuple[Path, list[Atoms]]]:
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("overrides", nargs="*", help="for minidp, such as model.family=equivariant")
+    parser.add_argument("overrides", nargs="*", help="for minidp, such as model.family=dpa3")
     parser.add_argument("--steps", type=int, default=3000, help="of training, for each model")
     options, rows = parser.parse_args(), []
     print(hardware())

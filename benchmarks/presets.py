@@ -17,8 +17,8 @@ PRESETS = ["small", "medium", "large"]
 
 
 def overrides_for(family: str, preset: str) -> list[str]:
-    """Defaults are left out, so that a run's folder is the one that accuracy.py names."""
-    overrides = [] if family == DEFAULT_FAMILY else [f"model.family={family}"]
+    """The default preset is left out, so that a run's folder is the one that accuracy.py names."""
+    overrides = [f"model.family={family}"]
     return overrides if preset == "medium" else [*overrides, f"model.preset={preset}"]
 
 

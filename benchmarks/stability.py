@@ -19,6 +19,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import minidp
+from minidp.config.model import DEFAULT_FAMILY, FAMILIES
 from minidp.data import read_data
 
 STEP = 0.5 * units.fs
@@ -162,11 +163,12 @@ def silicon(calculator: minidp.Calculator, inputs: Path, panel: Axes) -> None:
 
 def main() -> None:
     parser = parser_for(__doc__)
+    parser.add_argument("--family", choices=FAMILIES, default=DEFAULT_FAMILY)
     parser.add_argument("--runs", type=Path, default="runs/accuracy")
     parser.add_argument("--plot", type=Path, default="runs/stability.png")
     options = parser.parse_args()
     molecule, crystal, fluid = (
-        minidp.Calculator(options.runs / f"{name}-minidp-5min-0/model.safetensors")
+        minidp.Calculator(options.runs / f"{name}-minidp-5min-model.family={options.family}-0")
         for name in ("acetylacetone", "silicon", "water")
     )
     figure = Figure(figsize=(10, 3.2), layout="constrained")

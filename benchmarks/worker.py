@@ -77,10 +77,10 @@ class Worker:
 
         step = Trainer.step
 
-        def timed(trainer: Trainer) -> float:
-            start, loss = time.perf_counter(), step(trainer)
+        def timed(trainer: Trainer) -> None:
+            start = time.perf_counter()
+            step(trainer)
             answer_and_wait(time.perf_counter() - start)
-            return loss
 
         settings = {"init_from": self.model, "optimizer": optimizer, "learning_rate": 1e-3}
         settings |= {"steps": steps, "batch_size": 1, "validations": 1, "device": "cpu"}

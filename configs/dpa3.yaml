@@ -1,7 +1,10 @@
-# DeePMD-kit's published DPA3-L6 architecture, exactly. The defaults learn much faster.
+# DeePMD-kit's published DPA3-L6 architecture, exactly, so that it can be exported.
+# For minidp's own DPA3, which learns much faster, keep only `family: dpa3` under `model`,
+# and leave the learning rate out.
 data:
   train: data/water/train.extxyz
 model:
+  family: dpa3
   layers: 6
   node_dim: 128
   edge_dim: 64

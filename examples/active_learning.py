@@ -52,7 +52,7 @@ def explore(calculator: object) -> list[Atoms]:
 def train(seed: int) -> minidp.Potential:
     config = {
         "data": {"train": folder / "train.extxyz", "valid_fraction": 0},
-        "model": {"preset": "small", "cutoff": 5.0, "angle_cutoff": 3.2},
+        "model": {"family": "dpa3", "preset": "small", "cutoff": 5.0, "angle_cutoff": 3.2},
         "training": {"steps": options.steps, "seed": seed, "batch_size": 1, "validations": 1},
         "output": folder / f"model{seed}",
     }

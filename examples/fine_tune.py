@@ -14,13 +14,15 @@ parser.add_argument("test")
 parser.add_argument("--frames", type=int, default=20, help="how many of TRAIN to use")
 parser.add_argument("--steps", type=int, default=500)
 options = parser.parse_args()
+family = minidp.load(options.model).architecture.family  # so that like is compared with like
 
 with tempfile.TemporaryDirectory() as folder:
     write(f"{folder}/few.extxyz", read(options.train, f":{options.frames}"))
     for name, parent in [("from scratch", None), ("fine-tuned", options.model)]:
         training = {"init_from": parent, "steps": options.steps, "validations": 1, "report": False}
         data = {"train": f"{folder}/few.extxyz", "valid_fraction": 0}
-        model = minidp.train({"data": data, "training": training, "output": f"{folder}/{name}"})
+        config = {"data": data, "model": {"family": family}, "training": training}
+        model = minidp.train(config | {"output": f"{folder}/{name}"})
         print(
             f"{name}, test force RMSE: {minidp.test(model, options.test)['forces_rmse']:.4f} eV/Å"
         )

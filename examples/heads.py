@@ -25,7 +25,6 @@ with TemporaryDirectory() as folder:
     sources = [{"path": "data/ethanol/train.extxyz", "head": "pbe"}, {"path": cheap, "head": "xtb"}]
     config = {
         "data": {"train": sources},
-        "model": {"family": "equivariant"},
         "training": {"minutes": 1},
         "output": "runs/heads",
     }
