@@ -1,4 +1,4 @@
-"""Small, fast machine-learned interatomic potentials in the style of DPA3."""
+"""Small, fast machine-learned interatomic potentials."""
 
 import lazy_loader
 

@@ -17,7 +17,7 @@
 #include "threads.h"
 
 namespace {
-#include "graph/far_ends.h"
+#include "graph/graph.h"
 #include "model/fitting.h"
 #include MINIDP_NETWORK
 }  // namespace

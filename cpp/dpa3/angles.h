@@ -6,8 +6,6 @@
 // An atom's angles are a square tile, worked through one row j at a time, so there are no angle
 // indices and a row never leaves the cache. The backward sweep recomputes what the forward sweep
 // had no room to keep.
-#pragma once
-#include "geometry.h"
 
 class AngleBlock {
   public:

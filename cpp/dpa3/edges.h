@@ -5,8 +5,6 @@
 //     e_j      += ρ φ(L_edge_self(p_j)) + ρ φ(L_edge_angle(t_j M_j / √N_a))
 //
 // Gather, product, activation, switch and sum all happen while the atom's edges are in the cache.
-#pragma once
-#include "angles.h"
 
 class EdgeBlock {
   public:

@@ -1,6 +1,4 @@
 // One atom's first edge features: e_j = L(radial basis) (1 + L_pair([n_i, n_j])).
-#pragma once
-#include "geometry.h"
 
 // Calls use(k, column, x, gate): x is the feature before its gate, with its slope by L's output.
 template <class Use>

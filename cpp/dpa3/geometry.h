@@ -1,6 +1,4 @@
 // From edge vectors to switches, directions and bases, and back: geometry.py.
-#pragma once
-#include "state.h"
 
 constexpr double sigma = 0.3, softening = 1e-6;
 

@@ -5,28 +5,19 @@
 // A loss depends on both, so its gradient by a weight θ is Σ_i c_i ∂E_i/∂θ + v·∂g/∂θ, where
 // c = dLoss/dE and v = dLoss/dg. That is the ε part of ∂/∂θ Σ_i (1 + ε c_i) E_i(vectors + ε v).
 // So the training pass is the same two sweeps with dual numbers, keeping the weights' tangents.
-#pragma once
-#include "edges.h"
+
+// clang-format off: each part builds on those before it
+#include "weights.h"
+#include "state.h"
+#include "geometry.h"
 #include "embedding.h"
+#include "angles.h"
+#include "edges.h"
 #include "nodes.h"
+// clang-format on
 
 template <class Work> void for_atoms(const State& s, const Worker& worker, const Work& work) {
     for (Index i = 0; i < worker.count; ++i) work(s.graph.atoms[worker.begin + i]);
-}
-
-template <class Work>
-void for_node_features(const State& s, Index first, Index count, const Work& work) {
-    for (Index i = first; i < first + count; ++i) {
-        for (Index c = 0; c < s.model.node_dim; ++c) work(i, c, i * s.model.node_dim + c);
-    }
-}
-
-inline void read_nodes(const State& s, Index first, Index count) {
-    const Matrix nodes = s.layers[0].nodes;
-    nodes.from(first).clear(count);
-    for_node_features(s, first, count, [&](Index i, Index c, Index place) {
-        nodes.set_one(i, c, make<Real>(s.call.nodes.as<Real>()[place], 0));
-    });
 }
 
 // Each call of `step` ends when all threads have finished it.
@@ -47,13 +38,13 @@ inline void sweep(const State& s, const std::vector<Worker>& workers) {
     s.weights.prepare();
 
     step([&](const Worker& worker) {
-        read_nodes(s, worker.begin, worker.count);
+        read_nodes(call, worker.begin, worker.count, worker.own(s.layers[0].nodes));
         NodeBlock(s, worker, 0).project();
     });
     for (Index l = 0; l < s.model.layers; ++l) {
         if (l) s.ghosts.fill(s.layers[l].nodes);
         ghost_step([&](const Worker& worker, Index first, Index count) {
-            if (l == 0) read_nodes(s, first, count);
+            if (l == 0) read_nodes(call, first, count, s.layers[0].nodes.from(first));
             NodeBlock(s, worker, l).project_neighbors(first, count);
         });
         step([&](const Worker& worker) {
@@ -93,9 +84,7 @@ inline void sweep(const State& s, const std::vector<Worker>& workers) {
 
     s.weights.write_gradients();
     s.weights.fold_backward();
-    for_node_features(s, 0, s.graph.atom_count, [&](Index i, Index c, Index place) {
-        call.node_gradient.as<Real>()[place] = tangent(s.dnodes.get_one(i, c));
-    });
+    write_node_gradient(call, 0, s.graph.atom_count, s.dnodes);
 }
 
 inline Status run(Call& call) {

@@ -3,8 +3,6 @@
 //     n += ρ φ(L_node_self(n)) + ρ φ(L_node_symmetric([sym(H(e)), sym(H(n))])) + ρ message / N_e
 //
 // It also computes the atoms' shares of the linear maps on edges and angles.
-#pragma once
-#include "state.h"
 
 class NodeBlock {
   public:

@@ -1,6 +1,4 @@
 // DPA3's settings and weights, by their names in minidp/models/dpa3.
-#pragma once
-
 struct DPA3Settings {
     enum RadialBasis { bessel, distance, inverse };
 

@@ -1,8 +1,6 @@
 // Couple: y_c = Σ_paths w Σ_ab gaunt_abc x_ab, channel by channel, for a tile.
 //
 // Each path's terms are known to the compiler, which unrolls them.
-#pragma once
-#include "features.h"
 
 // x is either the outer product of two features...
 struct Outer {

@@ -1,8 +1,6 @@
 // A later layer's sums over one atom's edges, with channels in the lanes:
 //
 //     S_ab = Σ_j R_l(r_j) Y_a(û_j) sent_b(j),    R_l = basis · W_l,    l = the degree of a
-#pragma once
-#include "geometry.h"
 
 template <int degree> class Edges {
   public:

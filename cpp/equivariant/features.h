@@ -1,6 +1,4 @@
 // Equivariant features of a tile of atoms, and Mix, which multiplies their channels.
-#pragma once
-#include "harmonics.h"
 
 // So many atoms go through a layer together: enough to fill a matrix product's registers, and few
 // enough to stay in the cache.

@@ -3,8 +3,6 @@
 // Here neighbours of one element all send the same scalars, so the sum over them needs no channels:
 //
 //     ρ_an = Σ_j Y_a(û_j) basis_n(r_j),    S_a = Σ_elements (ρ_a · W_l) sent
-#pragma once
-#include "geometry.h"
 
 template <int degree> class FirstEdges {
   public:

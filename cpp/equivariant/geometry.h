@@ -1,6 +1,4 @@
 // The harmonics and the radial basis of some of an atom's edges, with an edge in each lane.
-#pragma once
-#include "state.h"
 
 template <int degree> class Geometry {
   public:

@@ -1,6 +1,4 @@
 // Real spherical harmonics, and the coefficients that couple them: harmonics.py.
-#pragma once
-
 constexpr int most_degree = 3, most_node_degree = 2;
 constexpr int components(int degree) { return (degree + 1) * (degree + 1); }
 constexpr int degree_of(int component) {

@@ -1,7 +1,4 @@
 // One tile of atoms in one layer: layer.py, and its derivatives in reverse order.
-#pragma once
-#include "edges.h"
-#include "first_edges.h"
 
 class Layer {
   public:

@@ -2,24 +2,18 @@
 //
 // With plain numbers that is the force pass, and with dual numbers the training pass, as
 // dpa3/network.h explains.
-#pragma once
+
+// clang-format off: each part builds on those before it
+#include "harmonics.h"
+#include "features.h"
+#include "couple.h"
+#include "weights.h"
+#include "state.h"
+#include "geometry.h"
+#include "edges.h"
+#include "first_edges.h"
 #include "layer.h"
-
-// Calls use(row, column, place in the caller's array) for a tile's first features.
-template <class Use> void for_nodes(const State& s, Index index, const Use& use) {
-    const Index n = s.model.node_dim;
-    for (Index i = 0; i < std::min<Index>(tile, s.graph.all_count - index * tile); ++i) {
-        for (Index c = 0; c < n; ++c) use(i, c, (index * tile + i) * n + c);
-    }
-}
-
-inline void read_nodes(const State& s, Index index) {
-    const Matrix h = s.h[0][index];
-    const Real* nodes = s.call.nodes.as<Real>();
-    h.clear(tile);
-    for_nodes(s, index,
-              [&](Index i, Index c, Index at) { h.set_one(i, c, make<Real>(nodes[at], 0)); });
-}
+// clang-format on
 
 // Calls use(row in a tile's features, row in `sent`, column).
 template <class Use> void for_sent(int degree, Index index, Index width, const Use& use) {
@@ -87,7 +81,9 @@ inline void sweep(const State& s, std::vector<Worker>& workers) {
     in_parallel(call.threads, [&](Index t) {
         for (Index i = s.all_tiles * t / call.threads; i < s.all_tiles * (t + 1) / call.threads;
              ++i) {
-            read_nodes(s, i);
+            s.h[0][i].clear(tile);
+            read_nodes(call, i * tile, std::min<Index>(tile, s.graph.all_count - i * tile),
+                       s.h[0][i]);
             send(s, workers[t], 0, i);
         }
     });
@@ -122,9 +118,7 @@ inline void sweep(const State& s, std::vector<Worker>& workers) {
     collect(s, workers, 0);
     step(true, [&](Worker& worker, Index index) {
         send_backward(s, worker, 0, index);
-        for_nodes(s, index, [&](Index i, Index c, Index at) {
-            call.node_gradient.as<Real>()[at] = tangent(s.dh[index].get_one(i, c));
-        });
+        write_node_gradient(call, index * tile, s.atoms_in(index), s.dh[index]);
     });
     s.weights.write_gradients();
 }

@@ -1,7 +1,5 @@
 // What the forward sweep leaves for the backward sweep, and each thread's scratch space.
 // A name starting with d is the derivative of the total energy by that quantity.
-#pragma once
-#include "weights.h"
 
 // The geometry of `lanes` edges, one in each lane. Index 0 holds values, and the others tangents:
 // by the unit vector's x, y and z (for the basis, by r) in the force pass; along the loss's

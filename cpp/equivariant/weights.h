@@ -1,6 +1,4 @@
 // The network's settings and weights, by their names in minidp/models/equivariant.
-#pragma once
-#include "couple.h"
 
 constexpr int most_radial = 32, most_correlation = 4;
 

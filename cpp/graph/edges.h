@@ -1,8 +1,8 @@
 // The edges of a run of atoms, chosen from a list of candidates. select_edges in
 // minidp/graph/neighbors.py has the same rules.
 //
-// A list has two members. for_candidates(atom, use) calls use(a number for it, squared distance).
-// edge(atom, that number, d) writes the vector to d, and returns the atom at the far end.
+// A list's for_candidates(atom, use) calls use(a number for it, squared distance). Its edge(atom,
+// that number, d) writes the vector to d, and returns the far end. It may `remember` their order.
 #pragma once
 #include <algorithm>
 
@@ -13,6 +13,11 @@ constexpr Index most_neighbors = 2000;
 struct AtomError : std::runtime_error {
     int atom;
     AtomError(Index atom, const char* problem) : std::runtime_error(problem), atom(atom) {}
+};
+
+struct Near {
+    double square;
+    int number;
 };
 
 struct EdgeRules {  // minidp/native/binding.py mirrors it field by field
@@ -58,22 +63,22 @@ struct EdgeRules {  // minidp/native/binding.py mirrors it field by field
                                      double* vectors) const {
         const double reach = cutoff * cutoff;
         for_runs(atoms, [&](Index begin, Index end) {
-            struct Near {
-                double square;
-                int number;
-            } near[most_neighbors + 1];
+            Near near[most_neighbors + 1];
             for (Index i = begin; i < end; ++i) {
                 Index count = 0;
                 list.for_candidates(first + i, [&](int number, double square) {
                     near[count] = {square, number};  // with no branch to guess
                     count += square < reach;
                 });
-                if (ordered)
-                    std::sort(near, near + count,
-                              [](Near a, Near b) { return a.square < b.square; });
+                // An insertion sort, since the last step has left them nearly in order.
+                for (Index k = 1; ordered && k < count; ++k) {
+                    for (Index at = k; at > 0 && near[at].square < near[at - 1].square; --at)
+                        std::swap(near[at], near[at - 1]);
+                }
                 for (Index e = offsets[i]; e < offsets[i + 1]; ++e)
                     neighbors[e] =
                         list.edge(first + i, near[e - offsets[i]].number, vectors + 3 * e);
+                list.remember(first + i, near, count);
             }
         });
     }

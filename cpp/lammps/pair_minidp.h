@@ -29,10 +29,8 @@ class PairMinidp : public Pair {
         centroidstressflag = CENTROID_NOTAVAIL;
     }
     ~PairMinidp() override {
-        if (allocated) {
-            memory->destroy(setflag);
-            memory->destroy(cutsq);
-        }
+        memory->destroy(setflag);
+        memory->destroy(cutsq);
     }
 
     // MODEL [MODEL ...] [head NAME] [charge Q] [spin S] [fparam X ...]

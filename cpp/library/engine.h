@@ -25,6 +25,7 @@ struct CallersList {
         for (int x = 0; x < 3; ++x) d[x] = s.positions[3 * j + x] - s.positions[3 * i + x];
         return j;
     }
+    void remember(Index, const Near*, Index) const {}
 };
 
 // `buffer` as an array of this shape, of `each` items for a number. It grows by a little, and with

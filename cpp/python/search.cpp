@@ -1,4 +1,6 @@
 // What minidp/native/edges.py calls: edges from a list with a skin.
+#include <utility>
+
 #include "core/dual.h"
 #include "graph/edges.h"
 
@@ -29,6 +31,14 @@ struct SkinList {  // minidp/native/binding.py mirrors it field by field
             edge(owner, number, d);
             use(number, dot(d, d));
         }
+    }
+
+    // The near ones go to the end, in order, so that the next step's sort has little to do.
+    void remember(Index owner, const Near* near, Index count) const {
+        Candidate ordered[most_neighbors], *own = candidates + starts[owner];
+        for (Index k = 0; k < count; ++k) ordered[k] = std::exchange(own[near[k].number], {-1});
+        const auto taken = [](const Candidate& c) { return c.atom < 0; };
+        std::copy_n(ordered, count, std::remove_if(own, candidates + starts[owner + 1], taken));
     }
 };
 

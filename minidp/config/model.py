@@ -3,10 +3,9 @@
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from ase.data import chemical_symbols
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
@@ -195,8 +194,7 @@ class Architecture(SharedKeys):
         return self
 
 
-@dataclass(frozen=True)
-class Family:
+class Family(NamedTuple):
     config: type[ModelConfig]
     architecture: type[Architecture]
 

@@ -92,11 +92,11 @@ class TrainingConfig(_LossWeights):
     average_decay: Fraction = 0.99
     """Saved weights are a moving average with this decay. 0 turns averaging off."""
     loss: Literal["length", "squared"] = "length"
-    """The mean length of the errors, or DeePMD-kit's squares. See [training](training.md)."""
+    """The mean length of the errors, or DeePMD-kit's squares.
+    See [the trainer](trainer.md#loss-and-optimiser)."""
     start_weights: StartWeights | None = None
     """The energy, force and stress weights at the peak rate. They move to the final ones as the
-    rate falls to 0. Default:
-    the energy's weight grows from 0, unless the frames are nearly relaxed."""
+    rate falls to 0. Default: the energy's grows from 0, unless the frames are nearly relaxed."""
     validations: PositiveInt | None = None
     """How many times the run validates and saves, evenly spaced. Default: 10, or fewer where they
     would take much of the run."""

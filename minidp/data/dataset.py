@@ -111,8 +111,8 @@ class Dataset:
         if index in self._cache:
             return self._cache[index]
         found = find_neighbors(self.frames[index].structure, self.reach)
-        if found.nbytes <= self._room:
-            self._cache[index], self._room = found, self._room - found.nbytes
+        if (size := sum(array.nbytes for array in vars(found).values())) <= self._room:
+            self._cache[index], self._room = found, self._room - size
         return found
 
     def batch(self, indices: Sequence[int], model: "Potential") -> Batch:

@@ -32,10 +32,6 @@ class Neighbors:
     vectors: np.ndarray  # (edges, 3) from the owner to that atom's image
 
     @property
-    def nbytes(self) -> int:
-        return self.counts.nbytes + self.indices.nbytes + self.vectors.nbytes
-
-    @property
     def owners(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.counts)), self.counts)
 

@@ -22,7 +22,7 @@ from minidp.evaluation.simulations import until
 from minidp.learning.exploring import Walkers, rattled
 from minidp.learning.labels import Labels, describe
 from minidp.learning.picking import diverse, summary
-from minidp.ops.dispatch import device_for, resolve_device
+from minidp.ops.dispatch import resolve_device
 from minidp.potential import Potential, load
 from minidp.training.folder import RunFolder
 from minidp.training.run import run
@@ -47,7 +47,7 @@ class Learner:
         self._teacher, self._state = teacher, self.folder.path / "progress.json"
         # A mistake in the settings should cost no label.
         config = self._config({})
-        device = resolve_device(device_for(config.training.device, config.ops))
+        device = resolve_device(config.training.device, config.ops.kernels)
         self._load = partial(load, ops=config.ops, device=device)
         if (parent := config.training.init_from) and len(self._load(parent).heads) > 1:
             raise InputError(

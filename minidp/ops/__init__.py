@@ -2,7 +2,7 @@
 
 from minidp.ops.bags import embed, embedding_bag
 from minidp.ops.indices import angle_indices, owner_indices
-from minidp.ops.masks import padding_mask, triangular_mask
+from minidp.ops.layout import padding_mask, triangular_mask
 from minidp.ops.segments import aggregate
 
 __all__ = [

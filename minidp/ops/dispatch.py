@@ -3,7 +3,6 @@
 import warnings
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,7 +14,7 @@ from minidp.core.errors import InputError
 from minidp.graph import Graph
 from minidp.native.library import chosen_instruction_set, instruction_sets, open_library
 from minidp.ops.bags import Bags, lookup
-from minidp.ops.indices import Placement
+from minidp.ops.indices import Placement, owner_indices
 from minidp.ops.layout import FusedLayout, Layout, PaddedLayout
 from minidp.ops.segments import Segments, resolve_backend
 
@@ -25,14 +24,9 @@ _NOT_BUILT = (
 )
 
 
-def device_for(name: str | torch.device, config: OpsConfig) -> Any:
-    """Asking for the native kernels is asking for the CPU."""
-    return "cpu" if name == "auto" and config.kernels == "native" else name
-
-
-def resolve_device(name: str | torch.device) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+def resolve_device(name: str | torch.device, kernels: str = "auto") -> torch.device:
+    if name == "auto":  # asking for the native kernels is asking for the CPU
+        name = "cuda" if torch.cuda.is_available() and kernels != "native" else "cpu"
     kind = str(name).partition(":")[0]
     unfit = {"meta": "holds no numbers", "mps": "has no float64, which energies need"}
     if kind in unfit:
@@ -111,7 +105,8 @@ class Ops:
         return lookup(table, types, self.config.embedding, self.config.sparse_gradients)
 
     def segments(self, offsets: Tensor, total: int) -> Segments:
-        return Segments.from_offsets(offsets, total, self.backend, self.placement)
+        offsets, result = self.placement.source(offsets), self.placement.result
+        return Segments(result(owner_indices(offsets.diff(), total)), result(offsets), self.backend)
 
     def neighbors(self, graph: Graph) -> Bags:
         """Each atom's, on the device."""

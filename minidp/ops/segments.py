@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from minidp.core.errors import InputError
-from minidp.ops.indices import Placement, check_choice, checked_indices, owner_indices
+from minidp.ops.indices import check_choice, checked_indices
 
 BACKENDS = ("auto", "index_add", "scatter_reduce", "segment_coo", "embedding_bag")
 
@@ -45,14 +45,6 @@ class Segments:
     owners: Tensor  # (items,) sorted
     offsets: Tensor  # (owners + 1,) where each run starts
     backend: str
-
-    @classmethod
-    def from_offsets(
-        cls, offsets: Tensor, total: int, backend: str, placement: Placement
-    ) -> "Segments":
-        offsets = placement.source(offsets)
-        owners = owner_indices(offsets.diff(), total)
-        return cls(placement.result(owners), placement.result(offsets), backend)
 
     @classmethod
     def from_owners(cls, owners: Tensor, count: int, backend: str) -> "Segments":

@@ -12,7 +12,7 @@ from minidp.core.files import PathLike
 from minidp.core.memory import explained_memory_errors
 from minidp.core.storage import Stored, damaged, read_file
 from minidp.models.network import build_network
-from minidp.ops.dispatch import device_for, resolve_device
+from minidp.ops.dispatch import resolve_device
 from minidp.potential.migrations import migrate
 from minidp.potential.potential import Potential, energies_name
 
@@ -50,8 +50,7 @@ def assemble(
         weights = {name: tensors[name].to(kind, copy=True) for name in shapes}
         network.load_state_dict(weights, assign=True)
         energies = torch.stack([tensors[name] for name in tables])
-        place = resolve_device(device_for(device, settings))
-        potential = Potential(network, energies, settings, place)
+        potential = Potential(network, energies, settings, resolve_device(device, settings.kernels))
     potential.source = str(source)
     potential.trained_elements = [s for s in model.elements if s in trained_elements]
     return potential

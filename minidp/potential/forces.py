@@ -54,20 +54,12 @@ def evaluate_in_torch(
     frames, edges = ops.segments(graph.atom_offsets, graph.atom_count), neighbors.segments
     forces = edges.sum(gradient) - ops.onto_neighbors(neighbors, gradient)
     if graph.frame_count == 1 and not request.atom_stress:
-        strain, atom_strain = (vectors.T @ gradient)[None], []
+        strain = (vectors.T @ gradient)[None]
     else:
         outer = vectors[:, :, None] * gradient[:, None, :]
         owned = edges.sum(outer)
         strain = frames.sum(owned)
-        atom_strain = (
-            [(owned + ops.onto_neighbors(neighbors, outer)) / 2] if request.atom_stress else []
-        )
-    return [
-        frames.sum(energies),
-        energies,
-        forces,
-        strain,
-        gradient,
-        repulsions.detach(),
-        *atom_strain,
-    ]
+    results = [frames.sum(energies), energies, forces, strain, gradient, repulsions.detach()]
+    if request.atom_stress:
+        results.append((owned + ops.onto_neighbors(neighbors, outer)) / 2)
+    return results

@@ -17,7 +17,7 @@ from minidp.core.errors import DivergenceError
 from minidp.data import Batch, Dataset, Frame, Sampler
 from minidp.data.dataset import label_rows
 from minidp.data.frame import names
-from minidp.evaluation.loss import batch_loss, evaluate_batch
+from minidp.evaluation.metrics import batch_loss, evaluate_batch
 from minidp.potential import Potential
 from minidp.training.optimizer import Optimizer
 from minidp.training.ranks import Ranks

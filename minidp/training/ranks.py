@@ -57,18 +57,19 @@ class Ranks:
             )
 
 
-def join_ranks(device_name: str) -> Ranks:
+def join_ranks(device_name: str, kernels: str = "auto") -> Ranks:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "MASTER_ADDR" not in os.environ:
-        return Ranks(resolve_device(device_name))
+        return Ranks(resolve_device(device_name, kernels))
     local, sharing = (int(os.environ.get(key, 0)) for key in ("LOCAL_RANK", "LOCAL_WORLD_SIZE"))
-    if device_name.partition(":")[0] in ("auto", "cuda") and torch.cuda.is_available():
+    on_gpu = device_name.startswith("cuda") or (device_name == "auto" and kernels != "native")
+    if on_gpu and torch.cuda.is_available():
         if sharing > (gpus := 1 if ":" in device_name else torch.cuda.device_count()):
             raise InputError(
                 f"each rank needs its own GPU, but training.device: {device_name} gives {gpus} for "
                 f"this machine's {sharing} ranks. Set it to cuda, with --nproc-per-node=gpu."
             )
         device_name = device_name if ":" in device_name else f"cuda:{local}"
-    device = resolve_device(device_name)
+    device = resolve_device(device_name, kernels)
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if not dist.is_initialized():  # kept to the end, for a program that trains several times

@@ -13,7 +13,6 @@ from minidp.core.errors import DivergenceError, InputError
 from minidp.core.memory import explained_memory_errors
 from minidp.data import Dataset
 from minidp.evaluation.breakdown import Breakdown
-from minidp.ops.dispatch import device_for
 from minidp.potential import Potential, load
 from minidp.potential.potential import without_autocast
 from minidp.training.checkpoint import Checkpoint, fingerprint, identity
@@ -156,7 +155,7 @@ def run(
     if resume and overwrite:
         raise InputError("--resume and --overwrite exclude each other. Keep one.")
     own_config = source is not None and source.resolve() == output.config.resolve()
-    ranks = join_ranks(device_for(config.training.device, config.ops))
+    ranks = join_ranks(config.training.device, config.ops.kernels)
     with (
         output.locked() if ranks.leads else nullcontext(),
         logged(ranks.leads and not quiet) as log_file,

@@ -1,18 +1,13 @@
 """`minidp.train`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import minidp
 from minidp.config import Config, validate
 from minidp.config.loading import ConfigLike, apply_overrides, read_settings
 from minidp.interfaces.deepmd.input import is_deepmd_input, translate_input
-
-if TYPE_CHECKING:
-    from minidp.potential import Potential
 
 
 def train(
@@ -21,7 +16,7 @@ def train(
     *,
     resume: bool = False,
     overwrite: bool = False,
-) -> Potential:
+) -> "minidp.Potential":
     """Train, and return the model with the lowest validation loss.
 
     `config` is a YAML file, a DeePMD-kit input, a mapping or a `Config`; `overrides` are like

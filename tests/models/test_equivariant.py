@@ -7,8 +7,8 @@ from scipy.special import eval_legendre
 import minidp
 from minidp import InputError
 from minidp.config import load_config
+from minidp.core.elements import _place, likeness
 from minidp.models.equivariant.harmonics import Couple, gaunt, harmonics, of_degree
-from minidp.nn.elements import _place, likeness
 from tests.helpers import random_potential
 
 

@@ -158,7 +158,7 @@ def test_each_rank_gets_its_own_gpu(monkeypatch, name, gpus):
             "get_rank": lambda: 7,
             "get_world_size": lambda: 8,
         },
-        ranks: {"resolve_device": torch.device},
+        ranks: {"resolve_device": lambda name, _: torch.device(name)},
     }.items():
         for key, value in patches.items():
             monkeypatch.setattr(module, key, value)

@@ -15,7 +15,7 @@ from minidp.config import TrainingConfig
 from minidp.config.model import family_of
 from minidp.data import Dataset, read_data
 from minidp.data.dataset import label_rows
-from minidp.evaluation.loss import batch_loss
+from minidp.evaluation.metrics import batch_loss
 from minidp.native.library import instruction_sets
 from minidp.potential import Potential
 from minidp.training.muon import orthogonalize, orthogonalize_natively

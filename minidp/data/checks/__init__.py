@@ -17,8 +17,6 @@ from minidp.data.checks.readings import wrong_readings
 from minidp.data.checks.sample import Part, Sample
 from minidp.data.frame import Frame, listed
 
-__all__ = ["Finding", "Sample", "check", "label_settings", "source_of"]
-
 
 def source_of(frame: Frame, sources: Sequence[Source]) -> Source:
     """The one that names the frame's file most closely."""

@@ -15,8 +15,7 @@ from minidp.graph import Graph
 from minidp.models.dpa3.config import DPA3Architecture
 from minidp.ops.bags import Bags
 from minidp.ops.indices import angle_indices, offsets_of, owner_indices, ranks_within
-from minidp.ops.layout import Layout, PaddedLayout, weighted_sum
-from minidp.ops.masks import triangular_mask
+from minidp.ops.layout import Layout, PaddedLayout, triangular_mask, weighted_sum
 from minidp.ops.segments import Segments
 
 

@@ -1,7 +1,6 @@
 """Switches and bases: everything that depends on the edge vectors alone."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -33,22 +32,14 @@ def chebyshev(cosine: Tensor, size: int) -> Tensor:
     return torch.cat(terms[1:], -1)
 
 
-@dataclass(frozen=True)
 class Geometry:
-    radial: Tensor  # on edges: the radial basis
-    s: Tensor  # on edges: the switch
-    h: Tensor  # on edges: the direction, times the switch
-    t: Tensor  # on close edges: the angle switch
-    unit: Tensor  # on close edges: the unit vector
-
-    @classmethod
-    def measure(
-        cls, vectors: Tensor, model: DPA3Architecture, layout: Layout, angles: Angles
-    ) -> "Geometry":
+    def __init__(self, vectors: Tensor, model: DPA3Architecture, layout: Layout, angles: Angles):
         d = layout.arrange(vectors)
         r = d.square().sum(-1, keepdim=True).sqrt()
-        s = layout.real(switch(r, model.switch_start, model.cutoff, model.switch))
-        t = switch(r, model.angle_switch_start, model.angle_cutoff, model.switch)
-        h = s * d / (r if model.direction == "unit" else SIGMA * r**2)
-        unit = d / (r + SOFTENING)
-        return cls(radial_basis(r, s, model), s, h, angles.close(t), angles.close(unit))
+        # On edges: the switch, the direction times that, and the radial basis.
+        self.s = layout.real(switch(r, model.switch_start, model.cutoff, model.switch))
+        self.h = self.s * d / (r if model.direction == "unit" else SIGMA * r**2)
+        self.radial = radial_basis(r, self.s, model)
+        # On close edges: the angle switch, and the unit vector.
+        self.t = angles.close(switch(r, model.angle_switch_start, model.angle_cutoff, model.switch))
+        self.unit = angles.close(d / (r + SOFTENING))

@@ -29,7 +29,7 @@ class FamilyNetwork(Network[DPA3Architecture]):
 
     def forward(self, nodes: Tensor, vectors: Tensor, layout: Layout) -> Tensor:
         angle_layout = lay_out_angles(layout, self.model)
-        geometry = Geometry.measure(vectors, self.model, layout, angle_layout)
+        geometry = Geometry(vectors, self.model, layout, angle_layout)
         edges = self.edge_embedding(geometry.radial)
         if self.model.radial_basis == "inverse":
             edges = self.phi(edges)

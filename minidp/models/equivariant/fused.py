@@ -1,4 +1,4 @@
-"""`products.py` in Triton. Nothing but its vector is stored for an edge, and no outer product.
+"""`Products` in Triton. Nothing but its vector is stored for an edge, and no outer product.
 
 Each kernel computes one partial derivative of a form that is linear in each of its factors. Those
 are also each other's derivatives, so the same kernel serves the energy, the forces and training.
@@ -17,7 +17,7 @@ from torch import Tensor
 from minidp.core.devices import constant, send
 from minidp.models.equivariant.config import EquivariantArchitecture
 from minidp.models.equivariant.harmonics import Couple, Mix, coefficients, repeat_degrees
-from minidp.models.equivariant.products import Products
+from minidp.models.equivariant.layer import Products
 from minidp.ops.fused import interpreted, operator, power_of_two, tile, wanted
 from minidp.ops.layout import Layout
 

@@ -81,7 +81,7 @@ def grown_parent(
     parent = load(path, dtype=given.get("precision"), ops={"kernels": "torch"}, device="cpu")
     _check_same(config.model, parent.architecture, path)
     lifted = parent.architecture.model_copy(update={"known_charges": None, "known_spins": None})
-    statistics, settings = Statistics.gather(frames, lifted), parent.architecture.plain()
+    statistics, settings = Statistics(frames, lifted), parent.architecture.plain()
     found = statistics.elements, statistics.charges, statistics.spins
     for key, seen in zip(_GROWING, found, strict=True):
         if settings[key]:

@@ -76,7 +76,7 @@ def _check(model: Architecture, statistics: Statistics) -> None:
 
 
 def _new(config: Config, frames: Frames, device: torch.device) -> tuple[Potential, Dataset]:
-    statistics, settings = Statistics.gather(frames, config.model), config.training
+    statistics, settings = Statistics(frames, config.model), config.training
     density = local_density(frames)
     data = Dataset(frames, config.model.choose_reach(density))
     model = with_heads(choose_architecture(config.model, data, statistics, density), config, frames)

@@ -1,7 +1,5 @@
 """What a new model's settings follow from: the statistics of its training data."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from ase.data import chemical_symbols
 
@@ -20,18 +18,8 @@ def sampled_frames(frames: Frames) -> range:
     return range(0, len(frames), 1 + len(frames) // SAMPLED_FRAMES if frames.mapped else 1)
 
 
-@dataclass(frozen=True)
 class Statistics:
-    elements: list[str]
-    charges: list[int]  # with the spins, empty unless the model reads them
-    spins: list[int]
-    parameter_mean: np.ndarray
-    parameter_spread: np.ndarray
-    rms_force: float
-    varying_inputs: list[str]
-
-    @classmethod
-    def gather(cls, frames: Frames, model: Architecture | ModelConfig) -> "Statistics":
+    def __init__(self, frames: Frames, model: Architecture | ModelConfig) -> None:
         numbers, states = set[int](), set[tuple[int, ...]]()
         mean, scatter = np.zeros((2, model.frame_parameters))
         squares = components = 0.0
@@ -50,15 +38,12 @@ class Statistics:
             for key, value in {"charge": np.zeros(1), **structure.inputs}.items():
                 if first.setdefault(key, value.tobytes()) != value.tobytes():
                     varying.add(key)
-        return cls(
-            [chemical_symbols[number] for number in sorted(numbers) if number],
-            sorted({charge for charge, _ in states}),
-            sorted({spin for _, spin in states}),
-            mean,
-            np.sqrt(scatter / len(frames)),
-            float(np.sqrt(squares / components)) if components else 1.0,
-            sorted(varying),
-        )
+        self.elements = [chemical_symbols[number] for number in sorted(numbers) if number]
+        self.charges = sorted({charge for charge, _ in states})  # none unless the model reads them
+        self.spins = sorted({spin for _, spin in states})
+        self.parameter_mean, self.parameter_spread = mean, np.sqrt(scatter / len(frames))
+        self.rms_force = float(np.sqrt(squares / components)) if components else 1.0
+        self.varying_inputs = sorted(varying)
 
 
 def local_density(frames: Frames) -> float:
