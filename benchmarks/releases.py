@@ -13,7 +13,8 @@ MAKE_MODELS = """
 import sys, minidp
 minidp.import_deepmd(f"{sys.argv[1]}/deepmd/water-L6.pt").save("DPA3-L6")
 config = {"data": {"train": f"{sys.argv[1]}/data/water/data_0"}, "training": {"steps": 0}}
-minidp.train(config).save("default")
+for family in ("dpa3", "equivariant"):
+    minidp.train(config, [f"model.family={family}"], overwrite=True).save(family)
 """
 
 
@@ -36,7 +37,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         options.scratch = Path(scratch)
         subprocess.run([python, "-c", MAKE_MODELS, options.inputs], cwd=scratch, check=True)
-        for name in ("DPA3-L6", "default"):
+        for name in ("DPA3-L6", "dpa3", "equivariant"):
             options.model = options.scratch / name
             pair = [Contender("native", options, python), Contender("native", options)]
             for task, repeat, calls in [("192 atoms", ONE, 3), ("15 atoms", None, 30)]:
