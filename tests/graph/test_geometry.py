@@ -91,7 +91,7 @@ def test_atom_many_cells_away(potential):
     before = moved.positions.copy()
     assert_same(potential.predict(moved), potential.predict(crystal()))
     assert_array_equal(moved.positions, before)
-    assert search(moved).nbytes == search(crystal()).nbytes
+    assert len(search(moved).indices) == len(search(crystal()).indices)
 
 
 def test_molecule_far_from_the_origin(kernels):
