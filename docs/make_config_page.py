@@ -63,7 +63,7 @@ def show_family(name: str, config: type[ModelConfig]) -> None:
     elsewhere = {key for group in (ModelConfig, *groups) for key in group.model_fields}
     show(f"### `family: {name}`", config, [k for k in config.model_fields if k not in elsewhere])
     presets = [config(preset=preset) for preset in config.presets]
-    print("\n| Preset | `small` | `medium` | `large` |\n|---|---|---|---|")
+    print(f"\n| Preset | `{'` | `'.join(config.presets)}` |\n|---{'|---' * len(presets)}|")
     for key in dict.fromkeys(key for preset in config.presets.values() for key in preset):
         print(f"| `{key}` | {' | '.join(str(getattr(preset, key)) for preset in presets)} |")
     for group in groups:

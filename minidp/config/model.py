@@ -124,7 +124,9 @@ class ModelConfig(SharedKeys):
 
     @classmethod
     def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        return cls.presets.get(str(given.get("preset")), cls.presets["medium"])
+        if (name := str(given.get("preset", "medium"))) not in cls.presets:
+            raise ValueError(f"'{name}' is no preset of its family. Use {', '.join(cls.presets)}.")
+        return cls.presets[name]
 
     def given(self) -> dict[str, Any]:
         """The architecture's keys that the user has set, directly or by naming a preset."""

@@ -216,3 +216,9 @@ def test_a_gpu_ends_at_the_same_model(tmp_path, family, plainest, flags):
     assert model.network.type_embedding.table.is_cuda and plainest.device.type == "cpu"
     assert "on cuda" in (tmp_path / "run/train.log").read_text()
     assert_same(model.predict(collision()), plainest.predict(collision()), 1e-7)
+
+
+def test_a_preset_that_a_family_lacks_is_refused(tmp_path):
+    config = {"data": {"train": "none"}, "model": {"family": "toy", "preset": "small"}}
+    with pytest.raises(minidp.InputError, match="'small' is no preset of its family"):
+        minidp.train(config | {"output": tmp_path / "run"})

@@ -377,3 +377,12 @@ def test_the_example_with_the_wheels_own_headers(tmp_path, monkeypatch):
     output = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert f"minidp exchanged {2 * 8 * 4 * 11} bytes" in output  # out and back, 4 × 11 doubles
     assert "64 atoms" in (tmp_path / "melt.data").read_text()
+
+    # The manual's own commands, on a molecule
+    saved(tmp_path / "model", elements=["H", "C", "O"], **EQUIVARIANT)
+    script = (ROOT / "docs/lammps.md").read_text().split('python -c "')[1].split('"')[0]
+    (tmp_path / "data").symlink_to(ROOT / "data")
+    subprocess.check_call([sys.executable, "-c", script], cwd=tmp_path)
+    command = [LAMMPS_WHEEL / "bin/lmp", "-in", ROOT / "examples/md.lammps"]
+    command += ["-var", "model", "model", "-var", "steps", "3"]
+    assert "3 steps with 9 atoms" in subprocess.check_output(command, cwd=tmp_path, text=True)
