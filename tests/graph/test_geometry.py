@@ -98,7 +98,7 @@ def test_molecule_far_from_the_origin(kernels):
     potential, far = random_potential({"kernels": kernels}, precision="float32"), methanol()
     far.translate((5000, -5000, 5000))
     assert_same(potential.predict(far), potential.predict(methanol()), 1e-5)
-    assert search(far).nbytes == search(methanol()).nbytes
+    assert len(search(far).indices) == len(search(methanol()).indices)
 
 
 @pytest.mark.parametrize("atoms", [bulk("Cu", a=3.6), bulk("CuO", "rocksalt", a=4.2)])

@@ -279,7 +279,7 @@ def test_a_full_neighbour_cache_changes_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr("minidp.data.dataset.CACHE_BYTES", 5000)
     data = Dataset(read_data([tmp_path / "train.extxyz"]), cached.reach)
     list(data.in_order(cached))
-    assert 0 < sum(n.nbytes for n in data._cache.values()) <= 5000
+    assert 0 < sum(x.nbytes for n in data._cache.values() for x in vars(n).values()) <= 5000
     assert_same(
         minidp.train(small_run(tmp_path), overwrite=True).predict(alloy(1)),
         cached.predict(alloy(1)),
