@@ -132,7 +132,7 @@ def test_the_command(quick, tmp_path, teacher, start, model):
     ("override", "message"),
     [
         ("teacher=nothing", "no model file, and gives no calculator"),
-        ("model.edge_dim=4", "axis_dim must be at most edge_dim"),
+        ("model.edge_dim=0", "model.edge_dim"),
         ("training.steps=4", "Set minutes or labels"),
         ("temperatures=[]", "temperatures"),
         ("training.init_from=nowhere", "nowhere"),
