@@ -12,6 +12,7 @@ from minidp.core.errors import GeometryError, StructureError
 
 INPUTS = ("charge", "spin", "fparam")
 INPUT_KEYS = (*INPUTS, "charge_spin")  # the last is DeePMD-kit's, for the first two together
+HEAD_KEYS = ("head", "task_name", "data_modality")  # MACE's, fairchem's and SevenNet's
 
 
 def _as_numbers(value: Any) -> np.ndarray:
@@ -20,6 +21,12 @@ def _as_numbers(value: Any) -> np.ndarray:
         return np.array(value, np.float64).ravel()
     except (TypeError, ValueError):
         return np.array([np.nan])
+
+
+def frame_head(info: Mapping[str, Any]) -> str | None:
+    """The level of theory that a frame names. A file's reader may have made a number of it."""
+    named = {str(key).lower(): value for key, value in info.items() if value is not None}
+    return next((name for key in HEAD_KEYS if (name := str(named.get(key, "")).strip())), None)
 
 
 def frame_inputs(info: Mapping[str, Any], initial_charges: Any = None) -> dict[str, np.ndarray]:
