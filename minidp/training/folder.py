@@ -3,15 +3,15 @@
 import csv
 import io
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import yaml
-from filelock import FileLock, Timeout
 
 from minidp.config import Architecture, Config
 from minidp.core.errors import InputError
 from minidp.core.files import remove_partial_files, write_atomically, writing
+from minidp.core.locks import locked
 
 REPLACEMENT = "overwrite-in-progress"
 
@@ -46,23 +46,19 @@ class RunFolder:
         if self.path.resolve().name == REPLACEMENT:
             raise InputError(f"{self.path} belongs to the run above it. Give that one as `output`.")
         made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
-        lock = FileLock(self.path / ".lock")
-        with writing(self.path, "Check `output`."):
-            self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire(timeout=0)
-            except Timeout as error:
-                cure = "Wait for it, stop it, or choose another folder with output=PATH."
-                raise InputError(f"{self.path} is in use by another run. {cure}") from error
-        try:
+        with ExitStack() as stack:
+            stack.callback(_remove_if_empty, *made)
+            with writing(self.path, "Check `output`."):
+                self.path.mkdir(parents=True, exist_ok=True)
+                try:
+                    stack.enter_context(locked(self.path / ".lock"))
+                except TimeoutError as error:
+                    cure = "Wait for it, stop it, or choose another folder with output=PATH."
+                    raise InputError(f"{self.path} is in use by another run. {cure}") from error
             for folder in (self, self.replacement):
                 for file in (*folder._results, folder.config):
                     remove_partial_files(file)
             yield
-        finally:
-            Path(lock.lock_file).unlink(missing_ok=True)  # filelock notices, if it has it open
-            lock.release()
-            _remove_if_empty(*made)
 
     def require_unused(self, own_config: bool) -> None:
         files = [*self._results, self.replacement.checkpoint]

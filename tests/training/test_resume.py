@@ -1,8 +1,10 @@
 """Nothing is lost: checkpoints, signals, full disks and used folders."""
 
 import errno
+import fcntl
 import os
 import signal
+import socket
 import subprocess
 import sys
 
@@ -14,8 +16,10 @@ from ase.io import write
 import minidp
 from minidp import InputError
 from minidp.config.model import family_of
+from minidp.core import locks
 from minidp.core.errors import DivergenceError
 from minidp.core.storage import read_file
+from minidp.training.folder import RunFolder
 from minidp.training.loop import Trainer
 from tests.helpers import alloy, labelled, small_run
 
@@ -239,6 +243,33 @@ def test_a_second_run_in_a_live_folder_is_refused(tmp_path, monkeypatch, flags):
         minidp.train(config)
     assert refusals
     assert_resumes_exactly(config, tmp_path)
+
+
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, 524])
+def test_a_file_system_with_no_flock(tmp_path, monkeypatch, number):
+    def flock(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 0.2)
+    config, lease = small_run(tmp_path), tmp_path / "run/.lock.lease"
+    lease.parent.mkdir()
+    with RunFolder(lease.parent).locked():
+        held = lease.read_text()
+    assert socket.gethostname() in held
+    lease.write_text(held.replace(socket.gethostname(), "other"))  # a job killed on another node
+    assert minidp.train(config).origin["step"] == 6
+    assert not list(lease.parent.glob(".*"))
+
+
+def test_with_no_flock_a_live_folder_is_still_refused(tmp_path, monkeypatch):
+    def flock(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 1.0)
+    with RunFolder(tmp_path / "run").locked(), pytest.raises(InputError, match="in use by"):
+        minidp.train(small_run(tmp_path))
 
 
 def test_resuming_removes_what_a_killed_save_left(tmp_path, monkeypatch):
