@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+import webencodings
 import yaml
 from pydantic import ValidationError
 
@@ -23,6 +24,17 @@ MAX_BYTES = 1 << 20
 MAX_DEPTH = 20
 MAX_ALIASES = 100
 MAX_VALUES = 200_000  # with aliases written out
+
+# Web pages and chat programs put these in the place of a space, or where nothing is seen.
+_ODD_SPACES = "\xa0\u1680\u2000-\u200a\u202f\u205f\u3000"
+_INVISIBLE = "\xad\u200b-\u200f\u2060\ufeff"
+_GAP = f"[ {_ODD_SPACES}{_INVISIBLE}]"
+# Quoted text, or else the gaps that are layout: at a line's ends, and beside punctuation.
+_LAYOUT = re.compile(
+    rf"""(?P<quoted>"(?:\\.|[^"\\\n])*"|'[^'\n]*')|^(?:{_GAP}|-(?={_GAP}))+"""
+    rf"|(?<=[:,\[{{]){_GAP}+|(?<!{_GAP}){_GAP}++(?=[#:,\]}}\r]|$)",
+    re.MULTILINE,
+)
 
 S = TypeVar("S", bound=Section)
 ConfigLike = PathLike | Mapping[str, Any] | Config
@@ -84,7 +96,19 @@ def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _parse(text: str | bytes, source: str, language: str = "YAML") -> Any:
+def _with_plain_spaces(text: str) -> str:
+    """Those inside a value stay, since a file's name may have them."""
+
+    def plain(gap: re.Match[str]) -> str:
+        return gap["quoted"] or re.sub(
+            f"[{_ODD_SPACES}]", " ", re.sub(f"[{_INVISIBLE}]", "", gap[0])
+        )
+
+    return text if text.isascii() else _LAYOUT.sub(plain, text)
+
+
+def _parse(text: str, source: str, language: str = "YAML") -> Any:
+    text = _with_plain_spaces(text)
     try:
         with suppress(RecursionError):  # far too deep
             if language == "JSON":  # YAML would refuse its tabs, and misread some of its escapes
@@ -100,7 +124,7 @@ def _parse(text: str | bytes, source: str, language: str = "YAML") -> Any:
         if isinstance(error, yaml.reader.ReaderError):
             problem = "it is not UTF-8 text; save it as UTF-8"
         cure = " Indent with spaces, not tabs." if r"'\t'" in problem else ""
-        if isinstance(text, bytes) and "\xa0".encode() in text:
+        if re.search(f"[{_ODD_SPACES}]", text):
             cure += " It holds no-break spaces, as from a web page; retype them."
         raise InputError(f"{source}: not valid {language}: {problem}.{cure}") from error
     raise InputError(
@@ -116,7 +140,11 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}: over the 1 MB limit for a config. Is it a data file?")
-    settings = _parse(content, str(path), "JSON" if path.suffix.lower() == ".json" else "YAML")
+    try:
+        text, _ = webencodings.decode(content, "utf-8", errors="strict")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from error
+    settings = _parse(text, str(path), "JSON" if path.suffix.lower() == ".json" else "YAML")
     if not isinstance(settings, dict | None):
         raise InputError(f"{path}: not a config. The smallest is 'data: {{train: FILE}}'.")
     return settings or {}
@@ -128,7 +156,9 @@ def apply_overrides(settings: dict[str, Any], overrides: Iterable[str]) -> dict[
         path, equals, text = override.partition("=")
         if not equals:
             raise InputError(f"'{override}' is no override. Write it like training.steps=100.")
-        *parents, key = path.split(".")
+        if re.search(rf"[{_ODD_SPACES}](--|[\w.]+=)", text):  # which a shell does not split at
+            raise InputError(f"{override!r} holds a no-break space, as from a web page. Retype it.")
+        *parents, key = _with_plain_spaces(path).strip().split(".")
         section = settings
         for parent in parents:
             if section.get(parent) is None:
@@ -159,7 +189,7 @@ def validate(schema: type[S], settings: Any, source: str) -> S:
             key = "data.train" if key == "data" else key
             problem = "this key is required. Add it."
         elif first["type"] == "model_type":
-            problem = "expected keys and values under it."
+            problem = f"expected keys and values under it, not {str(first['input'])[:60]!r}."
         elif first["type"] != "value_error" and not isinstance(first["input"], dict | list):
             problem += f", not {str(first['input'])[:60]!r}."
         raise InputError(": ".join(filter(None, [source, key, problem]))) from None

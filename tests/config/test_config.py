@@ -65,7 +65,8 @@ def test_however_it_was_saved(tmp_path, saved):
             + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(10)),
             "200,000 values",
         ),
-        (BASE + "training:\n  seed:\xa01\n  steps: 2", "no-break spaces"),
+        (BASE + "training:\n  seed:1", "expected keys and values under it, not 'seed:1'"),
+        ((BASE + "# é").encode("latin-1"), "not UTF-8"),
         ("a: &a [*a]", "20 levels deep"),
         ("data: {train: a, energy_unit: MeV}", "'MeV' is no unit"),
         ("#" * 2_000_000, "1 MB limit"),
@@ -75,6 +76,22 @@ def test_however_it_was_saved(tmp_path, saved):
 def test_mistakes_are_named(tmp_path, text, message):
     with pytest.raises(InputError, match=f"c.yaml: .*{message}"):
         parse(tmp_path, text)
+
+
+@pytest.mark.parametrize("space", ["\xa0", "\u202f", "\u2003", "\u3000", " \u200b", "\ufeff "])
+def test_spaces_from_a_web_page(tmp_path, space):
+    text = "data:\n  train:\n    - a.xyz \n    - { path: b, weight: 2 } # c\n" + TEXT[len(BASE) :]
+    clean = parse(tmp_path, text)
+    assert parse(tmp_path, text.replace(" ", space)) == clean
+    assert parse(tmp_path, text, f"training.steps={space}1e6{space}") == clean
+
+
+def test_a_no_break_space_in_a_name_stays(tmp_path):
+    config = parse(tmp_path, 'data: {train: [a\xa0b.xyz, "c,\xa0d"]}', "output=e\u3000f")
+    assert [source.path for source in config.data.train] == ["a\xa0b.xyz", "c,\xa0d"]
+    assert config.output == "e\u3000f"
+    with pytest.raises(InputError, match="no-break space"):
+        parse(tmp_path, BASE, "output=run\xa0training.steps=3")
 
 
 def test_json(tmp_path):
