@@ -12,6 +12,8 @@ import minidp
 from minidp.cli import printing
 from minidp.core.files import require_new
 
+Command = Callable[..., list[str] | None]  # it returns the problems that it has found
+
 PARSER = ArgumentParser(prog="minidp", description=minidp.__doc__)
 PARSER.add_argument("--version", action="version", version=f"minidp {minidp.__version__}")
 COMMANDS = PARSER.add_subparsers(required=True, metavar="COMMAND")
@@ -36,6 +38,7 @@ JSON = switch("--json", help="print JSON; a model's errors are then in ASE's uni
 DTYPE = argument("--dtype", help="float32 or float64 (default: the model's)")
 DEVICE = argument("--device", default="auto", help="cpu, cuda or auto")
 LOADING = HEAD, DTYPE, DEVICE, keys("--ops", help="as in `ops`")
+STRUCTURES = argument("structures", nargs="*", metavar="STRUCTURE", help="default: the run's own")
 PLOTS = report(help="the page of plots (default: check.html, which replaces an earlier check's)")
 REPORT = report(nargs="?", const="report.html", help="write an HTML page (default: report.html)")
 CUTOFF = argument("--cutoff", type=float, default=5.0, help="for neighbours (default: 5 Å)")
@@ -44,8 +47,8 @@ _WHICH = "with LAMMPS's pair.h and its MPI's mpi.h (default: those of the lammps
 HEADERS = argument("--headers", nargs="+", default=[], metavar="DIR", help=_WHICH)
 
 
-def command(*arguments: methodcaller) -> Callable[[Callable[..., None]], None]:
-    def register(run: Callable[..., None]) -> None:
+def command(*arguments: methodcaller) -> Callable[[Command], None]:
+    def register(run: Command) -> None:
         name, words = run.__name__.removesuffix("_"), run.__doc__
         parser = COMMANDS.add_parser(name, help=words, description=words, allow_abbrev=False)
         parser.set_defaults(run=run)
@@ -55,7 +58,7 @@ def command(*arguments: methodcaller) -> Callable[[Callable[..., None]], None]:
     return register
 
 
-def execute(run: Callable[..., None], **options: Any) -> None:
+def execute(run: Command, **options: Any) -> list[str] | None:
     """Run a command, with `--read` as keywords, and its models loaded as LOADING's flags say."""
     from minidp.config import Reading
     from minidp.config.loading import apply_overrides, validate
@@ -70,7 +73,7 @@ def execute(run: Callable[..., None], **options: Any) -> None:
             options["models"] = [minidp.load(path, **flags) for path in options["models"]]
         else:
             options["model"] = minidp.load(options["model"], **flags)
-    run(**options, **reading)
+    return run(**options, **reading)
 
 
 @command(config(help="a YAML file, or a DeePMD-kit input"), OVERRIDES, RESUME, OVERWRITE)
@@ -87,20 +90,22 @@ def learn(**options: Any) -> None:
     learn_from_config(**options)
 
 
-@command(MODEL, JSON, PLOTS, OVERWRITE, *LOADING)
-def check(model: Any, json: bool, report: str | None, overwrite: bool) -> None:
+@command(MODEL, STRUCTURES, READ, JSON, PLOTS, OVERWRITE, *LOADING)
+def check(json: bool, report: str | None, overwrite: bool, **options: Any) -> list[str]:
     """Try a model beyond its data: holes, crystals and hot MD."""
     page = Path(report or "check.html")
     ours = not report and page.is_file() and b'content="minidp"' in page.read_bytes()
-    found = minidp.check(model, report=page, overwrite=overwrite or ours)
+    found = minidp.check(report=page, overwrite=overwrite or ours, **options)
     print(printing.as_json(found) if json else printing.verdict(found, page))
+    return found["problems"]
 
 
 @command(MODEL, *DATA, JSON, REPORT, OVERWRITE, *LOADING)
-def test(json: bool, **options: Any) -> None:
+def test(json: bool, **options: Any) -> list[str] | None:
     """Print a model's errors on labelled data."""
     metrics = minidp.test(**options)
     print(printing.as_json(metrics) if json else printing.errors(metrics))
+    return metrics.get("problems")
 
 
 @command(
@@ -118,7 +123,7 @@ def predict(output: str, **options: Any) -> None:
 
 
 @command(files("paths", metavar="DATA_OR_MODEL"), READ, JSON, CUTOFF)
-def inspect(paths: list[str], json: bool, **options: Any) -> None:
+def inspect(paths: list[str], json: bool, **options: Any) -> list[str]:
     """Describe data, and list its suspect frames; or describe a model."""
     from minidp.workflows.inspect import is_model
 
@@ -129,6 +134,7 @@ def inspect(paths: list[str], json: bool, **options: Any) -> None:
         print(printing.as_json(results if len(results) > 1 else results[0]))
     else:
         print("\n\n".join(map(printing.contents, results)))
+    return [problem for result in results for problem in result.get("problems", ())]
 
 
 @command(

@@ -13,20 +13,30 @@ def as_json(value: Any) -> str:
     return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
 
 
-def errors(metrics: Mapping[str, float | None]) -> str:
+def _printable(text: str) -> str:
+    """No character from a file can steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _problems(found: Mapping[str, Any]) -> list[str]:
+    """Not wrapped, so that a cure can be copied whole."""
+    return [f"PROBLEM: {_printable(problem)}" for problem in found.get("problems", ())]
+
+
+def errors(metrics: Mapping[str, Any]) -> str:
     from minidp.evaluation.metrics import shown, with_unit
 
     rows = [(f"{metrics['frames']} frames", "MAE", "RMSE")]
     for label in (key.removesuffix("_mae") for key in metrics if key.endswith("_mae")):
         mae, rmse = metrics[f"{label}_mae"], metrics[f"{label}_rmse"]
         rows.append((with_unit(label), shown(mae, label), shown(rmse, label)))
-    return "\n".join("{:<20}{:>10}{:>10}".format(*row) for row in rows)
+    return "\n".join(["{:<20}{:>10}{:>10}".format(*row) for row in rows] + _problems(metrics))
 
 
 def verdict(found: Mapping[str, Any], page: object) -> str:
     """What `minidp.check` found."""
-    lines = [f"PROBLEM: {problem}" for problem in found["problems"]]
-    if not any(curve["hole"] for curve in found["dimers"] + found["compression"]):
+    lines = _problems(found)
+    if not any(curve["hole"] for curve in found["dimers"] + found["compression"] + found["pushes"]):
         lines.append("The energy rises wherever the dimers and the structures were squeezed.")
     lines = [textwrap.fill(line, 100, subsequent_indent="  ") for line in lines + found["notes"]]
     return "\n".join([*lines, "", textwrap.fill(found["verdict"], 100), f"The plots are in {page}"])
@@ -77,10 +87,10 @@ def _data(found: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def contents(found: Mapping[str, Any]) -> str:
-    """What `minidp.inspect` found. No character from a file can steer the terminal."""
+    """What `minidp.inspect` found."""
     lines = []
     wrapper = textwrap.TextWrapper(100, break_long_words=False, break_on_hyphens=False)
     for name, text in (_model if found["kind"] == "model" else _data)(found):
         wrapper.initial_indent, wrapper.subsequent_indent = f"{name:<13}", " " * 13
-        lines.append(wrapper.fill("".join(c if c.isprintable() else repr(c)[1:-1] for c in text)))
-    return "\n".join(lines)
+        lines.append(wrapper.fill(_printable(text)))
+    return "\n".join(lines + _problems(found))

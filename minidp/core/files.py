@@ -9,6 +9,7 @@ from typing import BinaryIO
 from minidp.core.errors import InputError
 
 PathLike = str | os.PathLike[str]
+EXAMPLES_FILE = "check-structures.extxyz"  # beside a run's models; no folder or glob reads it
 
 
 @contextmanager

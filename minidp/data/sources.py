@@ -14,6 +14,7 @@ from ase.io.formats import UnknownFileTypeError, filetype, ioformats
 
 from minidp.config import Reading, Source
 from minidp.core.errors import InputError
+from minidp.core.files import EXAMPLES_FILE
 from minidp.core.targets import TARGETS
 from minidp.core.text import BOM, open_text
 from minidp.core.units import LENGTHS
@@ -125,7 +126,7 @@ def folder_format(folder: Path) -> str | None:
 
 def format_in_folder(path: Path, wanted: str | None) -> str | None:
     """None for the files that are not data, of which a job's folder is full."""
-    if _NOT_DATA.fullmatch(path.name):
+    if _NOT_DATA.fullmatch(path.name) or path.name == EXAMPLES_FILE:
         return None
     form = _SUFFIXES.get(_plain_name(path).suffix.lower())
     if not form and path.is_file():
@@ -188,7 +189,7 @@ def _files(source: Source) -> Iterator[File]:
     exists = os.path.exists(pattern) or (whole and glob.glob(f"{glob.escape(pattern)}.*"))
     if not (matches := [pattern] if exists else glob.glob(pattern, recursive=True)):
         raise InputError(f"{pattern}: no such file or folder. Paths start at {Path.cwd()}.")
-    paths = set(map(Path, matches))
+    paths = {path for path in map(Path, matches) if exists or path.name != EXAMPLES_FILE}
     for path in sorted(paths, key=str):
         if not exists and any(up in paths and folder_format(up) for up in path.parents[:2]):
             continue  # a part of a data set that the glob also caught whole

@@ -83,6 +83,7 @@ def _physics(figure: Figure, found: Mapping[str, Any]) -> None:
     for lines, key, title, x, y, scale in [
         (found["dimers"], "sizes", "dimers", "distance (Å)", "eV/atom", "symlog"),
         (found["compression"], "sizes", "compression", "scale of lengths", "eV/atom", "symlog"),
+        (found["pushes"], "sizes", "one atom pushed", "distance (Å)", "eV", "symlog"),
         (runs, "times", "MD at constant energy", "ps", "meV/atom", "linear"),
     ]:
         if lines:

@@ -76,13 +76,15 @@ class Learner:
 
     def _open(self, resume: bool) -> bool:
         """Whether there is work to do. A finished run starts new rounds in the time it gains."""
-        if resume and not self._state.exists():
-            raise InputError(f"{self._state}: no run to resume. Check `output`, or drop --resume.")
-        if not resume and (used := [p.name for p in self.folder.path.glob("[!.]*")]):
+        resumable = self._state.exists()
+        used = ", ".join(sorted(path.name for path in self.folder.path.glob("[!.]*"))[:4])
+        if used and not (resume and resumable):
+            cure = "Continue its run with --resume, or choose" if resumable else "Choose"
             raise InputError(
-                f"{self.folder.path} is not empty ({', '.join(sorted(used)[:4])}). Continue its "
-                "run with --resume, or choose another folder with output=PATH."
+                f"{self.folder.path} is not empty ({used}). {cure} another folder with output=PATH."
             )
+        if resume and not resumable:
+            raise InputError(f"{self._state}: no run to resume. Check `output`, or drop --resume.")
         state = json.loads(self._state.read_bytes()) if resume else {}
         self._zero, self.round = time.monotonic() - state.get("seconds", 0), state.get("round", 0)
         self._spent = state.get("spent", 0)
@@ -191,7 +193,9 @@ class Learner:
             training |= {"validations": 1, "report": False}
         held = 0.05 if last and len(self.labels.good) >= 40 else 0
         config = self._config(training, valid_fraction=held)
-        RunFolder(Path(config.output)).remove()  # the last round's, whose model is saved
+        training_folder = RunFolder(Path(config.output))
+        training_folder.remove()  # the last round's, whose model is saved
         run(config, None, [], resume=False, overwrite=True, quiet=not last).save(self.folder.best)
+        write_atomically(self.folder.examples, training_folder.examples.read_bytes())
         self._save()
         return self._load(self.folder.best)

@@ -30,6 +30,7 @@ from minidp.native.kernels import NativeKernels, Request
 from minidp.ops.dispatch import Ops
 from minidp.potential.forces import evaluate_in_torch
 from minidp.potential.novelty import CURE, novelties
+from minidp.potential.origin import public_origin
 from minidp.potential.results import Output, Prediction
 
 
@@ -123,11 +124,12 @@ class Potential:
         ]
 
     def save(self, path: PathLike) -> None:
-        """Write one safetensors file, which loads with any `ops` on any device."""
+        """Write one safetensors file, which loads with any `ops` on any device. It holds no
+        training structure and no path."""
         tensors = self.tensors()
         if self.novelty_maps is not None:
             tensors["novelty"] = torch.from_numpy(self.novelty_maps)
-        write_file(path, "model", tensors, self.header() | {"origin": self.origin})
+        write_file(path, "model", tensors, self.header() | {"origin": public_origin(self.origin)})
 
     # The rest serves the package itself and may change.
 

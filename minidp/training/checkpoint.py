@@ -27,7 +27,10 @@ from minidp.training.schedule import Position
 # The training keys that may change when a run is resumed. So may `ops` and the data's paths.
 _FREE = {*LENGTH_KEYS, "device", "validations", "checkpoint_minutes", "report"}
 _FIXED_DATA_KEYS = {"valid_fraction", "element_energies"}
-_CURE = "Restore it to resume, or start a new run from this one with training.init_from."
+_CURE = (
+    "Restore it to resume. Or start a new run, with --overwrite or output=PATH in the place of "
+    "--resume; training.init_from gives it this run's model to start from."
+)
 
 
 def fingerprint(*sets: Iterable[Frame]) -> str:
@@ -87,7 +90,7 @@ def _given(section: Section) -> dict[str, Any]:
 class Checkpoint:
     def __init__(self, path: Path) -> None:
         if not path.exists():
-            raise InputError(f"{path}: no checkpoint to resume. Check `output`, or drop --resume.")
+            raise InputError(f"{path}: no checkpoint to resume. Each node needs a copy of it.")
         self.path, self.stored = path, read_file(path, "checkpoint")
         header, version, prefix = self.stored.header, self.stored.version, "model/"
         tensors = self.stored.tensors.items()
@@ -146,7 +149,8 @@ class Checkpoint:
         if length < done and length != self.settings["training"][key]:
             raise InputError(
                 f"{self.path}: training.{key} is {length}, but the run has already reached "
-                f"{round(done, 2)}. Ask for at least that, or start again with --overwrite."
+                f"{round(done, 2)}. Ask for at least that, or start again with --overwrite "
+                "in the place of --resume."
             )
 
     def restore(

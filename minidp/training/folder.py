@@ -10,10 +10,11 @@ import yaml
 
 from minidp.config import Architecture, Config
 from minidp.core.errors import InputError
-from minidp.core.files import remove_partial_files, write_atomically, writing
+from minidp.core.files import EXAMPLES_FILE, remove_partial_files, write_atomically, writing
 from minidp.core.locks import locked
 
 REPLACEMENT = "overwrite-in-progress"
+_CONFIG_HEADING = b"# Written by minidp train, with every default filled in.\n"
 
 
 class RunFolder:
@@ -26,7 +27,10 @@ class RunFolder:
         self.curve = path / "learning_curve.csv"
         self.log = path / "train.log"
         self.report = path / "report.html"
-        self._results = self.checkpoint, self.best, self.last, self.curve, self.log, self.report
+        self.examples = path / EXAMPLES_FILE
+        self._weights = self.checkpoint, self.best, self.last
+        self._records = self.curve, self.log, self.report, self.examples
+        self._results = self._weights + self._records
 
     @property
     def replacement(self) -> "RunFolder":
@@ -38,7 +42,7 @@ class RunFolder:
         return self.replacement if self.replacement.checkpoint.exists() else self
 
     def holds_weights(self) -> bool:
-        return any(file.exists() for file in (self.checkpoint, self.best, self.last))
+        return any(file.exists() for file in self._weights)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -61,14 +65,20 @@ class RunFolder:
             yield
 
     def require_unused(self, own_config: bool) -> None:
-        files = [*self._results, self.replacement.checkpoint]
-        if not own_config:
-            files.append(self.config)
-        if found := [str(file.relative_to(self.path)) for file in files if file.exists()]:
-            raise InputError(
-                f"{self.path} already holds a run ({', '.join(found)}). Continue it with --resume, "
-                "replace it with --overwrite, or choose another folder with output=PATH."
-            )
+        """What a run left before its first checkpoint is of no worth, and does not count."""
+        files = [*self._weights, self.replacement.checkpoint]
+        ours = self.config.is_file() and self.config.read_bytes().startswith(_CONFIG_HEADING)
+        if not ours:
+            files += [self.curve, self.report] + ([] if own_config else [self.config])
+        if not (found := [str(file.relative_to(self.path)) for file in files if file.exists()]):
+            return
+        state, cure = "a run", "Continue it with --resume, replace it with --overwrite,"
+        if not self.resumable().checkpoint.exists():
+            state, cure = "files, but no checkpoint to resume", "Replace them with --overwrite,"
+        raise InputError(
+            f"{self.path} already holds {state} ({', '.join(found)}). {cure} "
+            "or choose another folder with output=PATH."
+        )
 
     def clear(self) -> None:
         for file in self._results:
@@ -97,7 +107,7 @@ class RunFolder:
 
     def adopt_replacement(self) -> None:
         """Copied, not moved: if this is cut short, `--resume` still finds the whole run there."""
-        for file in (self.best, self.last, self.checkpoint, self.curve, self.log, self.report):
+        for file in (self.best, self.last, self.checkpoint, *self._records):
             if (new := self.replacement.path / file.name).is_file():
                 write_atomically(file, new.read_bytes())
             else:
@@ -107,10 +117,10 @@ class RunFolder:
         self.replacement.remove()
 
     def write_config(self, config: Config, model: Architecture) -> None:
-        """With every default filled in, so that it repeats the run."""
+        """It repeats the run."""
         settings = config.plain() | {"model": model.plain(exclude={"heads"})}
         text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
-        write_atomically(self.config, text.encode())
+        write_atomically(self.config, _CONFIG_HEADING + text.encode())
 
     def write_curve(self, rows: Sequence[Mapping[str, float | None]]) -> None:
         text = io.StringIO()

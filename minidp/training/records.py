@@ -1,18 +1,23 @@
-"""What a finished model records of its training data, for `novelty` and for `minidp check`."""
+"""What a run records of its training data, for `novelty` and for `minidp check`."""
 
 from collections import Counter
+from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ase import Atoms
 from ase.data import chemical_symbols
 
 from minidp.data import Dataset, Frame, Frames
+from minidp.evaluation.examples import bare_atoms, write_examples
 from minidp.potential import Potential
 from minidp.potential.novelty import fit_novelty
 from minidp.training.setup.statistics import sampled_frames
 
 MOST_ATOMS, ATOMS_PER_FEATURE = 100_000, 10
-EXAMPLES, SMALL_EXAMPLE, LARGEST_EXAMPLE = 3, 128, 1000  # structures, and their atoms
+EXAMPLES, MOST_EXAMPLES = 3, 6
+SMALL_EXAMPLE, LARGEST_EXAMPLE = 128, 1000  # atoms
 
 
 def record_novelty(potential: Potential, data: Dataset, atoms: float) -> None:
@@ -36,15 +41,15 @@ def record_novelty(potential: Potential, data: Dataset, atoms: float) -> None:
     potential.novelty_maps = fit_novelty(np.concatenate(features), np.concatenate(types), elements)
 
 
-def record_examples(potential: Potential, frames: Frames, pinned: bool) -> None:
-    """`pinned` says that every lone atom's energy was given."""
-    each_head = {head or potential.heads[0]: _examples(own) for head, own in frames.by_head.items()}
-    lone = potential.elements if pinned else _lone_elements(frames)
-    potential.origin |= {"examples": each_head, "lone_elements": lone}
+def record_examples(path: Path, potential: Potential, frames: Frames) -> None:
+    """In a file of their own, so that the model's can be published."""
+    each_head = {potential.with_head(h).head_index: _examples(x) for h, x in frames.by_head.items()}
+    write_examples(path, each_head)
 
 
-def _examples(frames: Frames) -> list[dict[str, Any]]:
-    """For each of the commonest compositions, a small frame of low energy."""
+def _examples(frames: Frames) -> list[Atoms]:
+    """A small frame of low energy for each of the commonest compositions, and for those that add
+    an element, or else a pair of elements."""
 
     def rank(frame: Frame) -> tuple[int, float]:
         return max(len(frame), SMALL_EXAMPLE), (frame.energy or 0) / len(frame)
@@ -54,14 +59,18 @@ def _examples(frames: Frames) -> list[dict[str, Any]]:
         s = frame.structure
         if len(s) <= LARGEST_EXAMPLE and (len(s) > 1 or _is_crystal(frame)):
             numbers, amounts = np.unique(s.numbers, return_counts=True)
-            kind = bool(s.pbc.all()), *numbers, *amounts // np.gcd.reduce(amounts)
+            kind = tuple(numbers), tuple(amounts // np.gcd.reduce(amounts)), bool(s.pbc.all())
             counts[kind] += 1
             best[kind] = min(best.get(kind, frame), frame, key=rank)
-    return [
-        {key: getattr(s, key).tolist() for key in ("numbers", "positions", "cell", "pbc")}
-        | {"info": {key: x.tolist() for key, x in s.inputs.items() if np.isfinite(x).all()}}
-        for s in (best[kind].structure for kind, _ in counts.most_common(EXAMPLES))
-    ]
+    kinds = [kind for kind, _ in counts.most_common()]
+    chosen = kinds[:EXAMPLES]
+    for size in (1, 2):
+        seen = {group for kind in chosen for group in combinations(kind[0], size)}
+        for kind in kinds:
+            if len(chosen) < MOST_EXAMPLES and (new := set(combinations(kind[0], size)) - seen):
+                chosen.append(kind)
+                seen |= new
+    return [bare_atoms(best[kind].structure) for kind in chosen]
 
 
 def _is_crystal(frame: Frame) -> bool:
@@ -70,7 +79,7 @@ def _is_crystal(frame: Frame) -> bool:
     return bool(s.pbc.any() and np.linalg.norm(s.cell[s.pbc], axis=1).min() < 7)
 
 
-def _lone_elements(frames: Frames) -> list[str]:
+def lone_elements(frames: Frames) -> list[str]:
     """Those that every head has a lone atom of."""
     found: dict[str | None, set[str]] = {head: set() for head in frames.heads}
     for frame in frames.select(frames.sizes == 1):

@@ -21,6 +21,7 @@ from minidp.training.logfile import LogFile, logged
 from minidp.training.loop import Trainer
 from minidp.training.optimizer import Optimizer
 from minidp.training.ranks import Ranks, join_ranks
+from minidp.training.records import record_examples
 from minidp.training.schedule import Position, counted_start
 from minidp.training.setup.defaults import complete_settings
 from minidp.training.setup.element_energies import LoneAtoms
@@ -110,7 +111,6 @@ def _finish(snapshots: Snapshots, output: RunFolder, log_file: LogFile) -> Poten
         best = load(folder.best, ops=config.ops, device=ranks.device)
     else:
         best = snapshots.averaged()
-    best.source = str(output.best)
     for tensor in best.tensors().values():  # the other nodes may not see the folder
         share = tensor if ranks.leads else torch.zeros_like(tensor)
         tensor.copy_(ranks.add_up(share.to(ranks.device)))
@@ -127,7 +127,7 @@ def _finish(snapshots: Snapshots, output: RunFolder, log_file: LogFile) -> Poten
         breakdown = snapshots.best_breakdown or Breakdown(best, trainer.valid)
         breakdown.potential.origin = best.origin
         write_report(
-            folder.report, best.source, f"{kind} frames", breakdown, trainer.position.curve
+            folder.report, str(output.best), f"{kind} frames", breakdown, trainer.position.curve
         )
         log.info(f"The report is {output.report}")
     if folder is not output:
@@ -156,12 +156,19 @@ def run(
         raise InputError("--resume and --overwrite exclude each other. Keep one.")
     own_config = source is not None and source.resolve() == output.config.resolve()
     ranks = join_ranks(config.training.device, config.ops.kernels)
+    if resume and ranks.leads and not output.path.is_dir():
+        raise InputError(
+            f"{output.path}: no checkpoint to resume. Check `output`, or drop --resume."
+        )
     with (
         output.locked() if ranks.leads else nullcontext(),
         logged(ranks.leads and not quiet) as log_file,
         torch.inference_mode(False),
         without_autocast(ranks.device),
     ):
+        (saved,) = ranks.sums([ranks.leads and output.resumable().checkpoint.exists()])
+        if resume and not saved:  # it was killed before its first checkpoint
+            resume, notes = False, [*notes, "There is no checkpoint, so the run starts at step 0."]
         if ranks.leads and not (resume or overwrite):
             output.require_unused(own_config)
         ranks.wait()
@@ -187,6 +194,7 @@ def run(
                     if not own_config:
                         folder.write_config(trainer.config, trainer.potential.architecture)
                     log_file.path = folder.log
+                    record_examples(folder.examples, trainer.potential, trainer.train.frames)
                 if resume:
                     log.info(f"Resuming at step {trainer.position.step}")
                 _train(trainer, snapshots, started)
@@ -197,5 +205,11 @@ def run(
                     folder.remove()
                     log_file.path = output.log
                     log.info("The run that was to overwrite this one has failed. This one stays.")
+                elif ranks.leads and not (resume or snapshots.saved_step or folder.best.exists()):
+                    # Untrained weights would only stand in the way of the corrected command.
+                    folder.last.unlink(missing_ok=True)
+                    folder.checkpoint.unlink(missing_ok=True)
                 raise
-        return _finish(snapshots, output, log_file)
+        best = _finish(snapshots, output, log_file)
+    best.source = str(output.best)
+    return best

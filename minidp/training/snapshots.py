@@ -14,7 +14,7 @@ from minidp.potential import Potential, assemble
 from minidp.training.checkpoint import save_checkpoint
 from minidp.training.folder import RunFolder
 from minidp.training.loop import Trainer
-from minidp.training.records import record_examples, record_novelty
+from minidp.training.records import lone_elements, record_novelty
 from minidp.training.schedule import learning_rate
 from minidp.training.setup.element_energies import center_energies, cheap_atoms
 
@@ -66,7 +66,9 @@ class Snapshots:
         only_this = self.settings.init_from and self.settings.steps == 0
         atoms = math.inf if only_this else self._affordable_atoms(NOVELTY_SHARE, self.position.step)
         record_novelty(model, self.trainer.train, atoms)
-        record_examples(model, self.trainer.train.frames, bool(self.trainer.lone_atoms))
+        pinned = self.trainer.lone_atoms  # every lone atom's energy was given
+        lone = model.elements if pinned else lone_elements(self.trainer.train.frames)
+        model.origin["lone_elements"] = lone
 
     def validation_due(self, share_before: float) -> bool:
         count = self.settings.validations or VALIDATIONS
@@ -127,12 +129,13 @@ class Snapshots:
         if self.ranks.leads:
             last = self.averaged()  # first, as it refuses weights that are not finite
             last.origin = self._origin()
-            last.save(self.folder.last)
+            # Before the model, so that a run that has left weights can always be resumed.
             save_checkpoint(self.folder.checkpoint, self.trainer)
+            last.save(self.folder.last)
         self.saved_step = self.position.step
 
     def _origin(self) -> dict[str, Any]:
-        """What a model file records of the run that made it."""
+        """Of the run that made a model. Saving leaves its paths out."""
         curve = self.position.curve
         stride = 1 + len(curve) // _CURVE_ROWS
         return {

@@ -1,20 +1,24 @@
 """`minidp.check`."""
 
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from ase import Atoms
 
-from minidp.core.errors import GeometryError
+from minidp.core.errors import GeometryError, InputError
 from minidp.core.files import PathLike, require_new
-from minidp.evaluation.curves import energy_curves, example_structures
+from minidp.core.structure import Structure
+from minidp.data.frames import read_structures
+from minidp.evaluation.curves import chosen_structures, energy_curves
+from minidp.evaluation.examples import bare_atoms
 from minidp.evaluation.simulations import hot_run, is_bulk, is_crystalline, relax_crystal
 from minidp.interfaces.ase import Calculator
 from minidp.potential import ModelLike, Potential, as_potential
 
-CURVE_SECONDS, SIMULATION_SECONDS = 10, 30
+CURVE_SECONDS, PUSH_SECONDS, SIMULATION_SECONDS = 10, 15, 25
 MD_ATOMS = 24  # a smaller crystal is repeated
 MOST_CHANGE = 5.0  # meV for each atom, at constant energy
 MOST_SWELLING = 0.3  # of the volume, in a relaxation
@@ -75,23 +79,46 @@ def _findings(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
             yield "notes", f"That run ends outside the training data: novelty {md['novelty']:.2g}."
 
 
+def _given(potential: Potential, structures: Any, reading: dict[str, Any]) -> list[Atoms]:
+    found: list[Structure] = []
+    one = isinstance(structures, Atoms | str | os.PathLike)
+    for index, item in enumerate([structures] if one else structures):
+        if isinstance(item, Atoms):
+            found.append(Structure.from_atoms(item, f"structure {index}"))
+        elif isinstance(item, str | os.PathLike):
+            found += [structure for _, structure in read_structures(item, reading)]
+        else:
+            raise InputError(f"structure {index} is {item!r}. Give an ase.Atoms or a file.")
+    for structure in found:  # a fault of the structure must not pass for one of the model
+        potential.graph([structure])
+    return list(map(bare_atoms, found))
+
+
 def check(
     model: ModelLike,
+    structures: Atoms | PathLike | Iterable[Atoms | PathLike] | None = None,
     *,
     report: PathLike | None = None,
     overwrite: bool = False,
     head: str | None = None,
+    **reading: Any,
 ) -> dict[str, Any]:
-    """Try a model for under a minute, with no data: dimers, compression, crystals and hot MD.
+    """Try a model for under a minute, with no labels: holes, crystals and hot MD.
 
+    `structures` default to those in the model's run's folder; `reading` is as in `minidp.test`.
     Returns a `verdict`, its `problems` and `notes`, and the numbers behind them. `report` is an
     HTML page of plots to write.
     """
     if report:
         require_new(report, overwrite)
     potential = as_potential(model, head=head)
-    found, examples = energy_curves(potential, CURVE_SECONDS), example_structures(potential)
-    runs = [_simulate(potential, atoms, SIMULATION_SECONDS / len(examples)) for atoms in examples]
+    given = [] if structures is None else _given(potential, structures, reading)
+    chosen, notes = chosen_structures(potential, given)
+    found = energy_curves(potential, CURVE_SECONDS, chosen, PUSH_SECONDS)
+    found["notes"][:0] = notes
+    if len(potential.head_elements) > 1:  # an alloy's data need not hold its pure elements
+        chosen = [atoms for atoms in chosen if "stand_in" not in atoms.info]
+    runs = [_simulate(potential, atoms, SIMULATION_SECONDS / len(chosen)) for atoms in chosen]
     for run in runs:
         for kind, sentence in _findings(run):
             found[kind].append(sentence)

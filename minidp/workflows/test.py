@@ -1,6 +1,5 @@
 """`minidp.test`."""
 
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -20,13 +19,17 @@ from minidp.data.frames import as_sources
 from minidp.evaluation.breakdown import Breakdown
 from minidp.evaluation.metrics import Metrics, measure
 from minidp.potential import ModelLike, Potential, load
+from minidp.potential.origin import public_origin
 
 _TRIED_SOURCES, _TRIED_ATOMS = 10, 500  # to compare two ways of reading
 
 
 def _training_sources(potential: Potential) -> list[Source]:
-    with suppress(InputError):  # an imported model has none
-        data = validate(DataConfig, potential.origin.get("data"), "")
+    """How this head's training data was read. A model file has no paths."""
+    with suppress(InputError, KeyError):  # an imported model has none
+        settings = public_origin(potential.origin)["data"]
+        settings["train"] = [source | {"path": "unknown"} for source in settings["train"]]
+        data = validate(DataConfig, settings, "")
         sources = (source.within(data) for source in data.train)
         return [s for s in sources if s.head in (None, potential.heads[potential.head_index])]
     return []
@@ -61,11 +64,10 @@ def _doubts(potential: Potential, frames: Frames, sources: Sequence[Source]) -> 
     chosen = [(source_of(frame, sources), frame) for _, frame in sample.chosen()]
     for source in sources[:_TRIED_SOURCES]:
         own, now = [frame for s, frame in chosen if s is source], label_settings(source)
-        same = [s for s in trained if os.path.abspath(s.path) == os.path.abspath(source.path)]
-        for theirs in {repr(s): s for s in map(label_settings, same or trained)}.values():
+        for theirs in {repr(s): s for s in map(label_settings, trained)}.values():
             cure = {key: value for key, value in theirs.items() if key not in now}
             found = any(key.startswith(finding.label) for key in cure for finding in findings)
-            if cure and (same or found or (own and _fits_better(potential, own, now, cure))):
+            if cure and (found or (own and _fits_better(potential, own, now, cure))):
                 flags = " ".join(f"--read {flag(*item)}" for item in cure.items())
                 yield (
                     f"{source.path}: the model's training data was read with other settings, "

@@ -32,6 +32,8 @@ def train(
         from minidp.training.setup.finetune import with_parent_family  # late: it needs torch
 
         settings = with_parent_family(settings, resume)
+        if resume:  # with no checkpoint yet, a fine-tuning run starts from its parent
+            settings = with_parent_family(settings)
     checked = validate(Config, settings, name)
     from minidp.training.run import run  # late, so that a mistake does not wait for torch
 

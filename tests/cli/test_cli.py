@@ -8,8 +8,9 @@ import pytest
 import yaml
 from ase.io import write
 
+import minidp
 from minidp.cli import main
-from tests.helpers import alloy, small_run, with_energy
+from tests.helpers import alloy, random_potential, small_run, with_energy
 
 
 @pytest.fixture
@@ -25,8 +26,8 @@ def test_train_then_test(config, capsys):
     assert "labels from energy, forces, stress" in log and "layout=padded" in log
     assert "meV/Å" in log and "\x1b" not in log
     assert sorted(os.listdir("run")) == [
-        *("checkpoint.safetensors", "config.yaml", "last.safetensors", "learning_curve.csv"),
-        *("model.safetensors", "report.html", "train.log"),
+        *("check-structures.extxyz", "checkpoint.safetensors", "config.yaml", "last.safetensors"),
+        *("learning_curve.csv", "model.safetensors", "report.html", "train.log"),
     ]
 
     assert main(["test", "run/model.safetensors", "train.extxyz", "--json"]) == 0
@@ -61,6 +62,18 @@ def test_a_mistake_exits_with_one_message(config, capsys, arguments, message):
     last = capsys.readouterr().err.splitlines()[-1]
     assert last.startswith("minidp: error: ") and message in last
     assert not os.path.exists("run")
+
+
+@pytest.mark.parametrize("command", ["test", "inspect"])
+def test_a_problem_is_printed_and_sets_the_exit_status(config, monkeypatch, capsys, command):
+    random_potential(elements=["Ni", "Cu"]).save("m")
+    arguments = [command, "m", "train.extxyz"]
+    found = minidp.inspect("train.extxyz") if command == "inspect" else {"frames": 12}
+    for problems in ([], ["Set data.forces_sign=-1.\x1b"]):
+        monkeypatch.setattr(minidp, command, lambda *_, p=problems, **__: found | {"problems": p})
+        assert main([*arguments, "--json"]) == main(arguments) == len(problems)
+        printed = capsys.readouterr().out
+        assert (r"PROBLEM: Set data.forces_sign=-1.\x1b" in printed) == bool(problems)
 
 
 def test_a_terminal_gets_a_progress_bar(config):

@@ -11,6 +11,7 @@ import sys
 import pytest
 import torch
 import yaml
+from ase.calculators.emt import EMT
 from ase.io import write
 
 import minidp
@@ -123,6 +124,50 @@ def test_a_used_folder_is_refused(tmp_path):
         minidp.train(config, ["data.train=typo.xyz"], overwrite=True)
     minidp.train(config, resume=True)  # it is finished, so there is nothing to do
     assert (tmp_path / "run/model.safetensors").read_bytes() == before
+
+
+@pytest.mark.parametrize("resume", [False, True])
+@pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left")])
+def test_either_command_goes_on_before_the_first_checkpoint(tmp_path, monkeypatch, fault, resume):
+    """Nothing is cleaned up after the first fault, as after a kill."""
+    config = small_run(tmp_path)
+
+    def fsync(descriptor):
+        if any(tmp_path.glob("run/.checkpoint.safetensors.*")):
+            raise fault
+
+    with monkeypatch.context() as patch, pytest.raises((KeyboardInterrupt, InputError)):
+        patch.setattr(os, "fsync", fsync)
+        minidp.train(config)
+    assert (tmp_path / "run/config.yaml").exists()
+    assert minidp.train(config, resume=resume).origin["step"] == 6
+
+
+def test_the_corrected_command_goes_on_after_a_failure_in_the_first_steps(tmp_path, monkeypatch):
+    config = small_run(tmp_path)
+    stop_at(monkeypatch, 1, config)
+    assert minidp.train(config, ["training.batch_size=1"]).origin["step"] == 6
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "config.yaml"])
+def test_files_with_no_checkpoint_are_kept_and_the_advice_can_be_followed(tmp_path, name):
+    config, file = small_run(tmp_path), tmp_path / "run" / name
+    file.parent.mkdir()
+    file.write_text("mine")
+    for resume in (False, True):
+        with pytest.raises(InputError, match=rf"{name}.*--overwrite") as refusal:
+            minidp.train(config, resume=resume)
+        assert "--resume" not in str(refusal.value)
+        with pytest.raises(InputError, match=r"not empty .*\. Choose another folder"):
+            minidp.learn(alloy(0) * 2, EMT(), output=file.parent, resume=resume)
+    assert file.read_text() == "mine"
+
+
+def test_a_runs_own_structures_are_not_taken_for_data(tmp_path):
+    config = small_run(tmp_path)
+    minidp.train(config)
+    for data in (tmp_path, tmp_path / "**/*.extxyz"):
+        assert minidp.inspect(data)["frames"] == 12
 
 
 def test_what_may_change_on_resume(tmp_path):

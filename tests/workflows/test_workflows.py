@@ -78,7 +78,7 @@ def test_inspect_a_model(tmp_path, capsys):
     minidp.train(small_run(tmp_path))
     found = minidp.inspect("run")
     assert (found["elements"], found["config"]["layers"]) == (["Ni", "Cu"], 3)
-    assert found["origin"]["data"]["train"] == [str(tmp_path / "train.extxyz")]
+    assert found["origin"]["data"]["valid_fraction"] == 0.2
     assert main(["inspect", "m0", "run"]) == 0
     assert "H C O Ni Cu" in capsys.readouterr().out
 

@@ -115,7 +115,7 @@ def _convert(state: Mapping[str, Any], head: str | None, path: PathLike) -> Pote
     observed = (params.get("info") or {}).get("observed_type")  # older releases do not record it
     trained = observed or elements_with_energies(model.elements, tensors["element_energies"])
     potential = assemble(model, tensors, trained, path)
-    potential.origin = {"imported_from": str(path), "head": head}
+    potential.origin = {"made_by": "DeePMD-kit", "head": head}
     return potential
 
 
