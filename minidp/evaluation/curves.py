@@ -89,8 +89,8 @@ def pushed_energies(
     for kind, (atom, vector) in _closest_pairs(atoms, potential.cutoff).items():
         length = np.linalg.norm(vector)
         distances = np.append(np.arange(length, CLOSEST, -PUSH_STEP), CLOSEST)
-        shifts = np.outer(1 - distances / length, vector) if time.monotonic() < deadline else []
-        energies = _energies(potential, path(atom, np.array(shifts)), deadline)
+        moves = path(atom, np.outer(1 - distances / length, vector))
+        energies = _energies(potential, moves if time.monotonic() < deadline else [], deadline)
         curves[kind] = distances[: len(energies)], energies
     return curves
 
