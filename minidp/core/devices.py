@@ -1,9 +1,52 @@
-"""Copies to and from a GPU that do not make the host wait for it."""
+"""Copies to and from a GPU that do not make the host wait for it; and a device's precision."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 
 import torch
 from torch import Tensor
+
+
+class _FullProducts:
+    """torch's switches for TF32 and bfloat16 are shared by all threads, so the first to come turns
+    them off and the last to leave restores them."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._restore = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._users += 1
+            if self._users > 1:
+                return
+            # From 2.9, torch has a switch for each back end too.
+            for switch in (torch.backends.cuda.matmul, getattr(torch.backends.mkldnn, "matmul", 0)):
+                if (own := getattr(switch, "fp32_precision", None)) is not None:
+                    self._restore.callback(setattr, switch, "fp32_precision", own)
+            with suppress(RuntimeError):  # the caller has set only those
+                before = torch.get_float32_matmul_precision()
+                self._restore.callback(torch.set_float32_matmul_precision, before)
+            torch.set_float32_matmul_precision("highest")
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._restore.close()
+
+
+_FULL_PRODUCTS = _FullProducts()
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """A caller's mixed precision, or TF32, would change every number."""
+    with _FULL_PRODUCTS, ExitStack() as stack:
+        if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
+            stack.enter_context(torch.autocast(device.type, enabled=False))
+        yield
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:

@@ -23,6 +23,15 @@ def _kinds(frame: Frame) -> set[object]:
     return {(frame.head, kind) for kind in (*frame.structure.numbers.tolist(), *states, *extras)}
 
 
+def _lessons(frame: Frame) -> set[object]:
+    """Its elements with a neighbour; and its state, with or without a dipole."""
+    s = frame.structure
+    charge, spin = (tuple(s.inputs.get(key, ())) for key in ("charge", "spin"))
+    state = len(s) > 1, charge, spin or s.lowest_spin(np.nan_to_num(sum(charge)))
+    bonded = s.numbers.tolist() if len(s) > 1 else ()
+    return {(frame.head, x) for x in (*bonded, state, (charge, "dipole" in frame.labels))}
+
+
 def split(frames: Frames, fraction: float, seed: int) -> tuple[Frames, Frames]:
     """Training and validation frames. Each head's training keeps every element, every charge and
     spin, and isolated atoms. Each group that can spare a frame is in both.
@@ -47,6 +56,16 @@ def split(frames: Frames, fraction: float, seed: int) -> tuple[Frames, Frames]:
         spares = [index for index in group if index >= 0]
         if spares and len(group) >= LEAST_GROUP and not held[spares].any():
             held[spares[0]] = True
+    # A model refuses what it never learnt, so the only frame to teach something must stay.
+    lessons = {index: _lessons(frames[index]) for index in np.flatnonzero(held)}
+    lacking = set().union(*lessons.values())
+    for index in order[~held[order]]:
+        if not lacking:
+            break
+        lacking -= _lessons(frames[index])
+    for index, taught in lessons.items():
+        held[index] = lacking.isdisjoint(taught)
+        lacking -= taught
     return frames.select(~held), frames.select(held)
 
 

@@ -30,6 +30,14 @@ def evaluate_batch(
     return replace(output, dipole=potential.dipoles(batch.graph, structures, training, table_noise))
 
 
+def require_learnt(potential: Potential, batch: Batch) -> None:
+    potential = potential.with_head(batch.head)
+    potential.require_learnt(batch.graph, [frame.structure for frame in batch.frames])
+    for frame in batch.frames:
+        if "dipole" in frame.labels and potential.has_dipoles:
+            potential.require_learnt_dipole(frame.structure)
+
+
 def label_errors(output: Output, batch: Batch) -> dict[str, Tensor]:
     """Prediction minus label, one row for each frame or atom that has the label."""
     return {
@@ -116,7 +124,7 @@ def measure(
     for head, own in data.frames.heads.items():
         heads[head].frames = len(own)
     for batch in data.in_order(potential, part, parts):
-        potential.with_head(batch.head).warn_of_untrained_elements(batch.graph)
+        require_learnt(potential, batch)
         found = {}
         for name, errors in label_errors(evaluate_batch(potential, batch), batch).items():
             components = errors.cpu().numpy()

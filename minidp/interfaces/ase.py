@@ -8,9 +8,10 @@ import torch
 from ase import Atoms
 from ase.calculators import calculator
 
-from minidp.core.structure import Structure, atoms_inputs
+from minidp.core.errors import InputError
+from minidp.core.structure import INPUT_KEYS, Structure, atoms_inputs, frame_head
 from minidp.core.targets import NO_PERIODIC_DIPOLE
-from minidp.potential import ModelLike, as_potential
+from minidp.potential import ModelLike, Potential, as_potential
 from minidp.potential.ensemble import Ensemble, force_deviations, mean
 
 _DEVIATIONS = ["force_deviation", "force_deviations", "energy_deviation"]
@@ -34,8 +35,8 @@ class _Results(dict[str, Any]):
         return super().get(name, self.unlisted.get(name, default))
 
 
-def _inputs(atoms: Atoms) -> dict[str, bytes]:
-    return {key: value.tobytes() for key, value in atoms_inputs(atoms).items()}
+def _state(atoms: Atoms) -> tuple[str | None, dict[str, bytes]]:
+    return frame_head(atoms.info), {key: x.tobytes() for key, x in atoms_inputs(atoms).items()}
 
 
 class Calculator(calculator.Calculator):
@@ -48,6 +49,8 @@ class Calculator(calculator.Calculator):
 
     The property `novelty` is the largest of each atom's `novelties`; above 1 is outside the
     training data. Once it has been asked for, each evaluation includes it.
+
+    `set` takes `head`, and a `charge`, `spin` or `fparam` for atoms that state none.
     """
 
     implemented_properties = ["energy", "free_energy", "energies", "forces", "stress", "stresses"]  # noqa: RUF012
@@ -63,15 +66,37 @@ class Calculator(calculator.Calculator):
     ) -> None:
         super().__init__()
         models: Any = model if isinstance(model, list | tuple) else [model]
-        members = [as_potential(each, dtype, ops, device, head) for each in models]
-        self._ensemble = Ensemble(members)
-        self.potential = members[0]
-        if len(members) > 1:
-            self.implemented_properties = self.implemented_properties + _DEVIATIONS
-        if all(member.has_dipoles for member in members):
-            self.implemented_properties = [*self.implemented_properties, "dipole"]
-        self._inputs: dict[str, bytes] = {}
+        self._use([as_potential(each, dtype, ops, device, head) for each in models])
+        self._state: object = None
         self._novelty = False
+
+    def _use(self, members: Sequence[Potential]) -> None:
+        self._ensemble, self.potential = Ensemble(members), members[0]
+        self.implemented_properties = list(type(self).implemented_properties)
+        if len(members) > 1:
+            self.implemented_properties += _DEVIATIONS
+        if all(member.has_dipoles for member in members):
+            self.implemented_properties.append("dipole")
+
+    def set(self, **settings: Any) -> dict[str, Any]:
+        """None takes a charge, a spin or parameters away again."""
+        if unknown := settings.keys() - {"head", *INPUT_KEYS}:
+            raise InputError(
+                f"'{min(unknown)}' cannot be set. Set charge, spin, fparam or head; for dtype, ops "
+                "or device, make a new Calculator."
+            )
+        if settings.get("fparam") is not None and not self.potential.architecture.frame_parameters:
+            raise InputError(f"{self.potential.source} reads no fparam. Set none.")
+        if "head" in settings:
+            self._use([member.with_head(settings["head"]) for member in self._ensemble.members])
+        if settings:
+            self.reset()
+        self.parameters.update(settings)
+        return settings
+
+    def get_spin_polarized(self) -> bool:
+        """Without this, ASE ties a calculator to itself, and a discarded one keeps its memory."""
+        return False
 
     def _get_name(self) -> str:
         return "minidp"
@@ -95,7 +120,7 @@ class Calculator(calculator.Calculator):
             if not np.array_equal(getattr(atoms, name), getattr(self.atoms, name))
         ]
         # Against a snapshot, because ASE's copy shares the arrays in `info`.
-        return changes if _inputs(atoms) == self._inputs else [*changes, "info"]
+        return changes if _state(atoms) == self._state else [*changes, "info"]
 
     def calculate(
         self,
@@ -107,12 +132,16 @@ class Calculator(calculator.Calculator):
         if atoms is not None:
             self.atoms = atoms.copy()
         assert self.atoms is not None
-        self._inputs = _inputs(self.atoms)
-        structure = Structure.from_atoms(self.atoms, "the calculator's atoms")
+        self._state = _state(self.atoms)
+        structure = Structure.from_atoms(self.atoms, "the calculator's atoms").given(
+            self.parameters
+        )
         atom_stress = "stresses" in (properties or ())
         novelty = self._novelty or any(name in _NOVELTIES for name in properties or ())
         if (dipole := "dipole" in (properties or ())) and structure.pbc.any():
             raise structure.error(NO_PERIODIC_DIPOLE)
+        for member in self._ensemble.members if dipole else ():
+            member.require_learnt_dipole(structure)
         each = self._ensemble.predict(structure, atom_stress, novelty=novelty, dipole=dipole)
         result, unlisted = mean(each), dict[str, Any]()
         if len(each) > 1:

@@ -1,11 +1,10 @@
 """The model for TorchSim, which relaxes or runs many structures in one batch."""
 
 import sys
-import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from importlib.util import find_spec
-from itertools import compress, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from minidp.core.errors import InputError
-from minidp.core.structure import INPUTS, Structure, frame_inputs
+from minidp.core.structure import INPUT_KEYS, Structure, frame_inputs
 from minidp.graph import group_by_atoms, predict_atoms
 from minidp.native.edges import NeighborSearch
 from minidp.potential import ModelLike, as_potential
@@ -27,11 +26,21 @@ if find_spec("vesin_torch"):  # TorchSim 0.3, the last for Python 3.11, imports 
 
 from torch_sim.models.interface import ModelInterface
 
-_NAMES = {name: name for name in INPUTS} | {"total_charge": "charge", "total_spin": "spin"}
-
 
 def _host(values: Any) -> np.ndarray:
     return torch.as_tensor(values).numpy(force=True)
+
+
+def _inputs(state: Any) -> list[dict[str, np.ndarray]]:
+    given = {key: _host(x) for key in INPUT_KEYS if (x := getattr(state, key, None)) is not None}
+    infos = [{key: values[i] for key, values in given.items()} for i in range(len(state.cell))]
+    for info in infos:
+        # Releases 0.4.2 to 0.5.2 fill in zeros for a structure that lacks these very keys.
+        if "spin" not in getattr(state, "system_extras", ()) and not np.any(info.get("spin", 1)):
+            del info["spin"]
+            if not np.any(info.get("charge", 1)):
+                del info["charge"]
+    return list(map(frame_inputs, infos))
 
 
 def _structures(state: Any) -> list[Structure]:
@@ -43,7 +52,7 @@ def _structures(state: Any) -> list[Structure]:
             "directions, with vacuum; or, if it is a molecule, remove its cell."
         )
     pbc = np.broadcast_to(_host(state.pbc), (len(cells), 3))
-    given = {key: _host(getattr(state, key)) for key in _NAMES if hasattr(state, key)}
+    inputs = _inputs(state)
     starts = np.searchsorted(_host(state.system_idx), range(len(cells) + 1))
     return [
         Structure(
@@ -52,7 +61,7 @@ def _structures(state: Any) -> list[Structure]:
             cells[i],
             pbc[i],
             f"system {i} of the batch",
-            inputs=frame_inputs({_NAMES[key]: values[i] for key, values in given.items()}),
+            inputs=inputs[i],
         )
         for i, (start, stop) in enumerate(pairwise(starts))
     ]
@@ -63,7 +72,7 @@ class TorchSimModel(ModelInterface):
 
     The arguments are those of `minidp.Calculator`, for one model. `dtype` is the network's
     precision. States are in float64 either way, since float32 would round away small changes of a
-    total energy.
+    total energy. `charge`, `spin` and `fparam` are for the systems that a state gives none.
     """
 
     def __init__(
@@ -74,9 +83,15 @@ class TorchSimModel(ModelInterface):
         ops: Mapping[str, Any] | None = None,
         device: str | torch.device | None = None,
         head: str | None = None,
+        charge: int | None = None,
+        spin: int | None = None,
+        fparam: Sequence[float] | float | None = None,
     ) -> None:
         super().__init__()
+        self._given = {"charge": charge, "spin": spin, "fparam": fparam}
         self.potential = as_potential(model, dtype, ops, device, head)
+        if fparam is not None and not self.potential.architecture.frame_parameters:
+            raise InputError(f"{self.potential.source} reads no fparam. Give none.")
         self._device, self._dtype = self.potential.device, torch.float64
         self._compute_forces = self._compute_stress = True
         self._memory_scales_with = "n_atoms"  # a molecule has no density
@@ -93,20 +108,23 @@ class TorchSimModel(ModelInterface):
             self._searches = [kept.pop(i) if i in kept else NeighborSearch(reach) for i in nearest]
         self._places = places
 
-    def _warn_of_missing_inputs(self, structure: Structure) -> None:
+    def _require_inputs(self, structure: Structure) -> None:
         """TorchSim drops `atoms.info`, and the model's defaults would then stand in unnoticed."""
-        model = self.potential.architecture
-        read = model.charge_spin, model.charge_spin, model.frame_parameters
-        if missing := [key for key in compress(INPUTS, read) if key not in structure.inputs]:
-            warnings.warn(
-                f"{self.potential.source} reads {', '.join(missing)}, but the state has none, so "
-                "any defaults apply. Pass system_extras_map to TorchSim's atoms_to_state.",
-                stacklevel=1,
+        model, stated = self.potential.architecture, structure.inputs.keys()
+        needed = ["charge", "spin"] * model.charge_spin + ["fparam"] * bool(model.frame_parameters)
+        if model.states_in_fparam:  # either gives the other
+            needed = ["fparam"] if "fparam" in stated or model.frame_parameters > 2 else needed[:2]
+        if missing := [key for key in needed if key not in stated]:
+            raise structure.error(
+                f"{self.potential.source} reads {', '.join(missing)}, but the state has none. Pass "
+                "system_extras_map to TorchSim's atoms_to_state; or give one value for all "
+                f"systems, as in TorchSimModel(model, {missing[0]}=1)."
             )
 
     def forward(self, state: Any, **_: Any) -> dict[str, Tensor]:
-        structures, results = _structures(state), []
-        self._warn_of_missing_inputs(structures[0])
+        structures, results = [s.given(self._given) for s in _structures(state)], []
+        for structure in structures:
+            self._require_inputs(structure)
         self._follow(structures)
         for run in group_by_atoms(map(len, structures), predict_atoms(self.device)):
             pairs = zip(self._searches[run], structures[run], strict=True)

@@ -65,7 +65,7 @@ class Learner:
             while self.starts and self.round < ROUNDS and self.room():
                 if self.elapsed() > GATHERING * self.seconds:
                     break
-                self._gather(self._train(last=False))
+                self._gather(self._train(last=False).guessing())
                 self.round += 1
                 self._save()
             potential = self._train(last=True)

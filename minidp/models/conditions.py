@@ -5,11 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from ase.data import ground_state_magnetic_moments as GROUND_MOMENTS
 
 from minidp.config import Architecture, ModelConfig
 from minidp.config.model import CHARGES, SPINS
 from minidp.core.structure import Structure
 from minidp.graph import Graph
+
+_ARRAYS = {"charge": "charges", "spin": "moments"}
 
 
 def _input(structure: Structure, key: str, size: int, default: object, setting: str) -> np.ndarray:
@@ -20,35 +23,88 @@ def _input(structure: Structure, key: str, size: int, default: object, setting: 
         )
     numbers = np.array(value, np.float64).ravel()
     if numbers.size != size or not np.isfinite(numbers).all():
-        raise structure.error(f"'{key}' should be {size} number(s), not {numbers}. Correct it.")
+        raise structure.error(
+            f"'{key}' should be {size} number(s), not {numbers}. Correct it, under each name."
+        )
     return numbers
 
 
+def _whole(structure: Structure, key: str, default: object) -> int:
+    value = _input(structure, key, 1, default, "default_charge_spin").item()
+    possible = CHARGES if key == "charge" else SPINS
+    if abs(value - round(value)) > 0.01 or round(value) not in possible:
+        raise structure.error(
+            f"its {key} is {value:g}, and a model accepts whole numbers from {possible[0]} to "
+            f"{possible[-1]}. Correct it, or remove it and give it as 'fparam'."
+        )
+    return round(value)
+
+
+def usual_state(structure: Structure) -> tuple[int, int]:
+    """Its charge and spin: those that it states, or else neutral and the lowest."""
+    charge = _whole(structure, "charge", 0) if structure.inputs else 0
+    lowest = structure.lowest_spin(charge)
+    return charge, _whole(structure, "spin", lowest) if structure.inputs else lowest
+
+
+def asks_for_spin(structure: Structure) -> bool:
+    """Not with 0, which is fairchem's and TorchSim's word for none; nor as a lone atom in its
+    ground state."""
+    if "spin" not in structure.inputs:
+        return False
+    charge, spin = usual_state(structure)
+    lone = len(structure) == 1 and not (charge or structure.pbc.any())
+    return spin != 0 and not (lone and spin == 1 + GROUND_MOMENTS[structure.numbers[0]])
+
+
 def charge_and_spin(structure: Structure, model: Architecture | ModelConfig) -> list[int]:
+    """For a model that reads them."""
     defaults: Sequence[object] = model.default_charge_spin or (None, None)
     if model.states_in_fparam and "fparam" in structure.inputs:
         defaults = _input(structure, "fparam", model.frame_parameters, None, "").tolist()
-    result = []
-    for key, default, possible, known in [
-        ("charge", defaults[0], CHARGES, model.known_charges),
-        ("spin", defaults[1], SPINS, model.known_spins),
-    ]:
-        value = _input(structure, key, 1, default, "default_charge_spin").item()
-        # An untrained row of the table would give numbers that look like any others.
-        if value not in (known or possible):
-            accepted = known or f"whole numbers from {possible[0]} to {possible[-1]}"
-            raise structure.error(
-                f"its {key} is {value:g}, and the model accepts {accepted}. "
-                f"Correct it, or use a model trained on this {key}."
-            )
-        result.append(int(value))
-    return result
+    elif not model.default_charge_spin and model.known_charges and model.known_spins:
+        spin = usual_state(structure)[1]
+        # A lone atom's energy may have been given, with no frame to teach its spin.
+        defaults = (
+            0,
+            spin if len(structure) > 1 or spin in model.known_spins else model.known_spins[0],
+        )
+    return [_whole(structure, "charge", defaults[0]), _whole(structure, "spin", defaults[1])]
+
+
+def known_states(model: Architecture) -> tuple[Sequence[int], Sequence[int]]:
+    """The charges and spins that it accepts. An imported or an old model may record none."""
+    if model.charge_spin:
+        return model.known_charges or CHARGES, model.known_spins or SPINS
+    dipoles = {round(charge) for head in model.heads for charge in head.dipole_charges}
+    return model.known_charges or sorted({0, *dipoles}), model.known_spins or [1, 2]
+
+
+def require_known_states(structures: Sequence[Structure], model: Architecture) -> None:
+    """An untrained row of a table, or another state's energy, looks like any other number."""
+    charges, spins = known_states(model)
+    for structure in structures:
+        charge, spin = (
+            charge_and_spin(structure, model) if model.charge_spin else usual_state(structure)
+        )
+        checks = [("charge", charge, charges)]
+        if model.charge_spin:
+            checks.append(("spin", spin, spins))
+        elif asks_for_spin(structure):  # its doublets were those that cannot be singlets
+            even = structure.lowest_spin(charge) == 1 and 1 in spins and not structure.pbc.any()
+            checks.append(("spin", spin, [s for s in spins if s != 2 or not even]))
+        for key, value, known in checks:
+            if value not in known:
+                stated = "" if key in structure.inputs else ", since it states none"
+                raise structure.error(
+                    f"its {key} is {value}{stated}, and the model accepts {known}. Correct its "
+                    f"'{key}' (a molecule's initial {_ARRAYS[key]} count where that is absent), or "
+                    f"train or fine-tune a model on this {key}."
+                )
 
 
 def total_charge(structure: Structure, model: Architecture | ModelConfig) -> float:
-    if model.charge_spin:
-        return charge_and_spin(structure, model)[0]
-    return _input(structure, "charge", 1, 0, "").item()
+    return charge_and_spin(structure, model)[0] if model.charge_spin else usual_state(structure)[0]
 
 
 def frame_parameters(structure: Structure, model: Architecture | ModelConfig) -> np.ndarray:

@@ -114,4 +114,4 @@ def as_potential(
     ops = model.ops.config.model_dump() | dict(ops or {})
     changed = assemble(*parts, dtype=dtype, ops=ops, device=device or model.device)
     changed.origin, changed.novelty_maps = model.origin, model.novelty_maps
-    return changed.with_head(model.heads[model.head_index])
+    return changed.with_head(model.chosen_head)

@@ -12,6 +12,15 @@ def elements_with_energies(elements: list[str], energies: Tensor) -> list[str]:
     return fitted or list(elements)
 
 
+def _example_states(header: Any, key: str, usual: list[int], possible: range) -> list[int] | None:
+    with suppress(LookupError, TypeError, ValueError, AttributeError):
+        each_head = header["origin"]["examples"].values()
+        (value,) = {example["info"][key][0] for examples in each_head for example in examples}
+        if value in possible and value not in usual:
+            return [*usual, int(value)]
+    return None
+
+
 def migrate(header: dict[str, Any], tensors: dict[str, Tensor], version: int) -> None:
     """Bring the model in a model file or a checkpoint up to date, in place."""
     model = header["model"]
@@ -27,5 +36,8 @@ def migrate(header: dict[str, Any], tensors: dict[str, Tensor], version: int) ->
         marked = len(model["known_spins"] or ()) == 100 and model["charge_spin"]
         model["states_in_fparam"] = marked and model["frame_parameters"] >= 2
         model["activate_embedding"] = True
+        if not model["charge_spin"]:  # only its examples tell at which state it was trained
+            model["known_charges"] = _example_states(header, "charge", [0], range(-100, 100))
+            model["known_spins"] = _example_states(header, "spin", [1, 2], range(3, 100))
         with suppress(KeyError, TypeError):  # the settings that its data was read with
             del header["origin"]["data"]["valid_every_group"]

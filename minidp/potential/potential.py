@@ -1,9 +1,8 @@
 """A trained potential: from a network's atom energies to energy, forces and stress."""
 
-import warnings
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from copy import copy
+from itertools import groupby
 from typing import Any, overload
 
 import numpy as np
@@ -14,14 +13,15 @@ from ase.stress import full_3x3_to_voigt_6_stress as voigt
 from torch import Tensor
 
 from minidp.config import Architecture, OpsConfig
-from minidp.core.devices import send
+from minidp.config.model import DEFAULT_HEAD
+from minidp.core.devices import full_precision, send
 from minidp.core.errors import InputError
 from minidp.core.files import PathLike
 from minidp.core.memory import explained_memory_errors
 from minidp.core.storage import write_file
 from minidp.core.structure import Structure
 from minidp.graph import Graph, Neighbors, group_by_atoms, predict_atoms
-from minidp.models.conditions import total_charge, with_conditions
+from minidp.models.conditions import require_known_states, total_charge, with_conditions
 from minidp.models.network import Network, readout_name
 from minidp.models.terms.dipole import sum_dipoles
 from minidp.native.binding import RepulsionTables
@@ -32,12 +32,6 @@ from minidp.potential.forces import evaluate_in_torch
 from minidp.potential.novelty import CURE, novelties
 from minidp.potential.origin import public_origin
 from minidp.potential.results import Output, Prediction
-
-
-def without_autocast(device: torch.device) -> Any:
-    """A caller's mixed precision would change every number."""
-    on = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
-    return torch.autocast(device.type, enabled=False) if on else nullcontext()
 
 
 def energies_name(head: int) -> str:
@@ -61,6 +55,8 @@ class Potential:
         rows = element_energies.to(device, torch.float64).expand(len(self.heads), -1)
         self._element_energies = [row.clone() for row in rows]
         self._head = 0 if len(self.heads) == 1 else None
+        self.chosen_head: str | None = None  # by the caller; it overrides a structure's own
+        self._strict = True
         self.ops = Ops(ops, device, self.architecture.family)
         self.kernels = NativeKernels(self.architecture.plain()) if self.ops.native else None
         self.trained_elements = self.elements  # those that training saw with a neighbour
@@ -91,10 +87,11 @@ class Potential:
             raise InputError(
                 f"{self.source} has no head '{name}'. Choose from {', '.join(self.heads)}."
             )
-        if (index := self.head_index if name is None else self.heads.index(name)) == self._head:
+        index = self.head_index if name is None else self.heads.index(name)
+        if name in (None, self.chosen_head):
             return self
         chosen = copy(self)  # it shares the weights and the element energies
-        chosen._head = index
+        chosen._head, chosen.chosen_head = index, name
         return chosen
 
     @overload
@@ -187,21 +184,55 @@ class Potential:
         with torch.inference_mode(False):
             return with_conditions(Graph.join(types, neighbors), structures, self.architecture)
 
-    def warn_of_untrained_elements(self, graph: Graph) -> None:
-        if len(self.head_elements) == len(self.architecture.elements):
+    def guessing(self) -> "Potential":
+        """The same model, which refuses nothing for not having learnt it: to train or explore."""
+        lenient = copy(self)
+        lenient._strict = False
+        return lenient
+
+    def require_learnt(self, graph: Graph, structures: Sequence[Structure]) -> None:
+        """Refuse a charge, a spin or an element that training never showed."""
+        if not self._strict:
+            return
+        require_known_states(structures, self.architecture)
+        if len(learnt := self.head_elements) == len(self.architecture.elements):
             return
         types, bonded = graph.types.numpy(), np.diff(graph.edge_offsets.numpy()) > 0
         # A lone atom is right if it was given an energy.
         guessed = bonded | (self.element_energies.cpu().numpy()[types] == 0)
-        used = {self.architecture.elements[row] for row in np.unique(types[guessed])}
-        if untrained := sorted(used.difference(self.head_elements)):
+        if len(atoms := np.flatnonzero(guessed & ~np.isin(self.elements, learnt)[types])):
+            structure = structures[np.searchsorted(graph.atom_offsets, atoms[0], "right") - 1]
             head = f"'s head {self.heads[self.head_index]}" if len(self.heads) > 1 else ""
-            warnings.warn(
-                f"{self.source}{head} was never trained on {', '.join(untrained)} with a "
-                "neighbour, so its results here mean nothing. "
-                "Train or fine-tune it on such frames.",
-                stacklevel=2,
+            raise structure.error(
+                f"{self.source}{head} was never trained on {self.elements[types[atoms[0]]]} with "
+                "a neighbour. Train or fine-tune it on such frames."
             )
+
+    def knows_dipole(self, structure: Structure) -> bool:
+        known = self.architecture.heads[self.head_index].dipole_charges
+        return not structure.pbc.any() and total_charge(structure, self.architecture) in known
+
+    def require_learnt_dipole(self, structure: Structure) -> None:
+        if self._strict and not self.knows_dipole(structure):
+            charge = total_charge(structure, self.architecture)
+            raise structure.error(
+                f"{self.source} learnt no dipole at a total charge of {charge:g}. Correct its "
+                "'charge', or train on dipoles of such frames."
+            )
+
+    def _head_for(self, structure: Structure) -> str | None:
+        """An only head with no name may be of any level of theory."""
+        name = structure.head
+        if self.chosen_head or not name or self.heads == [DEFAULT_HEAD]:
+            return None
+        if name in self.heads:
+            return name
+        if name.lower() == DEFAULT_HEAD:  # MACE's word for none
+            return DEFAULT_HEAD if DEFAULT_HEAD in self.heads else None
+        raise structure.error(
+            f"it names the head '{name}', and {self.source} has {', '.join(self.heads)}. Correct "
+            "it, or choose one with --head NAME, or head=NAME."
+        )
 
     def evaluate(
         self,
@@ -218,7 +249,7 @@ class Potential:
         with (
             torch.inference_mode(False),
             torch.set_grad_enabled(training),
-            without_autocast(self.device),
+            full_precision(self.device),
         ):
             nodes, conditions = self._start(graph, table_noise)
             features = nodes.new_empty(len(nodes), model.node_dim) if descriptors else None
@@ -242,13 +273,6 @@ class Potential:
     ) -> Tensor:
         """(frames, 3). Those of periodic frames mean nothing."""
         charges = [total_charge(structure, self.architecture) for structure in structures]
-        seen = {charge for charge, s in zip(charges, structures, strict=True) if not s.pbc.any()}
-        if new := seen.difference(self.architecture.heads[self.head_index].dipole_charges):
-            warnings.warn(
-                f"{self.source} learnt no dipole at a total charge of {min(new):g}, so it is "
-                "guessing. Check the frame's info['charge'], or train on such frames.",
-                stacklevel=2,
-            )
         found = self.evaluate(graph, training, table_noise=table_noise, dipole=True)
         return sum_dipoles(
             found.energies, found.edge_gradient, structures, charges, graph, self.ops
@@ -278,10 +302,17 @@ class Potential:
         novelty: bool = False,
         dipole: bool = False,
     ) -> list[Prediction]:
+        if any(heads := list(map(self._head_for, structures))):
+            results = []
+            for head, run in groupby(heads):
+                own = slice(len(results), len(results) + len(list(run)))
+                wanted = atom_stress, descriptors, neighbors and neighbors[own], novelty, dipole
+                results += self.with_head(head).predict_batch(structures[own], *wanted)
+            return results
         if novelty and self.novelty_maps is None:
             raise InputError(f"{self.source} {CURE}")
         graph = self.graph(structures, neighbors)
-        self.warn_of_untrained_elements(graph)
+        self.require_learnt(graph, structures)
         output = self.evaluate(graph, False, atom_stress, descriptors or novelty)
         found = {
             name: tensor.cpu().numpy()
@@ -292,7 +323,7 @@ class Potential:
             rows = found["descriptors"], graph.types.numpy(), found["repulsions"]
             found["novelties"] = novelties(self.novelty_maps, *rows)
         dipoles = None
-        if dipole and self.has_dipoles and not all(s.pbc.any() for s in structures):
+        if dipole and self.has_dipoles and any(map(self.knows_dipole, structures)):
             dipoles = self.dipoles(graph, structures).cpu().numpy()
 
         results, stop = [], 0
@@ -309,7 +340,7 @@ class Potential:
                 else None,
                 found["descriptors"][own] if descriptors else None,
                 found["novelties"][own] if novelty else None,
-                None if dipoles is None or structure.pbc.any() else dipoles[index],
+                dipoles[index] if dipoles is not None and self.knows_dipole(structure) else None,
             )
             if not (np.isfinite(result.energy) and np.isfinite(result.forces).all()):
                 raise structure.broken(

@@ -17,7 +17,9 @@ class Prediction:
     stresses: np.ndarray | None  # (atoms, 6) summing to `stress`
     descriptors: np.ndarray | None = None  # (atoms, node_dim) the last features, on request
     novelties: np.ndarray | None = None  # (atoms,) on request; above 1 is outside the training data
-    dipole: np.ndarray | None = None  # (3,) e·Å, of a molecule, from a model that has learnt them
+    dipole: np.ndarray | None = (
+        None  # (3,) e·Å, of a molecule, if the model learnt any at its charge
+    )
 
 
 @dataclass(frozen=True)

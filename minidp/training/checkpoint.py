@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,13 @@ from minidp.core import log
 from minidp.core.errors import InputError
 from minidp.core.storage import Stored, damaged, read_file, write_file
 from minidp.core.targets import TARGETS
-from minidp.data import Frame
+from minidp.data import Frame, Frames
 from minidp.potential import Potential, assemble
 from minidp.potential.file import unpack
 from minidp.training.loop import Trainer
 from minidp.training.optimizer import Optimizer
 from minidp.training.schedule import Position
+from minidp.training.setup.statistics import States
 
 # The training keys that may change when a run is resumed. So may `ops` and the data's paths.
 _FREE = {*LENGTH_KEYS, "device", "validations", "checkpoint_minutes", "report"}
@@ -152,6 +154,16 @@ class Checkpoint:
                 f"{round(done, 2)}. Ask for at least that, or start again with --overwrite "
                 "in the place of --resume."
             )
+
+    def learn_states(self, train: Frames, valid: Frames) -> None:
+        """Before format 4, fewer keys gave a frame's state, and only a model that read states
+        recorded them."""
+        if self.stored.version >= 4:
+            return
+        if any(frame.structure.inputs for frame in chain(train, valid)):
+            self.stored.header["other_digest"] = True
+        if not (self.model.charge_spin or (states := States(train, self.model)).differing):
+            self.model = self.model.model_copy(update=states.known(self.model, reading=False))
 
     def restore(
         self, config: Config, data: str, device: torch.device

@@ -9,12 +9,13 @@ import torch
 
 from minidp.config import Config
 from minidp.core import log
+from minidp.core.devices import full_precision
 from minidp.core.errors import DivergenceError, InputError
 from minidp.core.memory import explained_memory_errors
 from minidp.data import Dataset
 from minidp.evaluation.breakdown import Breakdown
+from minidp.evaluation.metrics import require_learnt
 from minidp.potential import Potential, load
-from minidp.potential.potential import without_autocast
 from minidp.training.checkpoint import Checkpoint, fingerprint, identity
 from minidp.training.folder import RunFolder
 from minidp.training.logfile import LogFile, logged
@@ -56,6 +57,7 @@ def _trainer(config: Config, folder: RunFolder, ranks: Ranks, resume: bool) -> T
     everything, train_frames, valid_frames = training_frames(config)
     data = fingerprint(train_frames, valid_frames)
     if checkpoint:
+        checkpoint.learn_states(train_frames, valid_frames)
         potential, optimizer = checkpoint.restore(config, data, ranks.device)
         position, train = checkpoint.position, Dataset(train_frames, potential.reach)
         if not position.step and config.training.steps != 0:  # a run of no steps is extended
@@ -67,7 +69,9 @@ def _trainer(config: Config, folder: RunFolder, ranks: Ranks, resume: bool) -> T
         optimizer = Optimizer(potential.network, settings, potential.ops.native)
     valid = Dataset(valid_frames, potential.reach) if valid_frames else train
     for index in range(len(valid_frames)):  # a bad frame should stop the run now, not hours in
-        potential.with_head(valid.batch([index], potential).head)
+        batch = valid.batch([index], potential)
+        measured = config.data.valid and config.training.steps != 0 and not checkpoint
+        require_learnt(potential if measured else potential.guessing(), batch)
     lone_atoms = LoneAtoms.from_config(config.data, everything, train_frames)
     for head, own in lone_atoms.items():
         own.pin(potential.with_head(head))
@@ -124,7 +128,7 @@ def _finish(snapshots: Snapshots, output: RunFolder, log_file: LogFile) -> Poten
         from minidp.evaluation.report import write_report
 
         kind = "training" if trainer.valid is trainer.train else "validation"
-        breakdown = snapshots.best_breakdown or Breakdown(best, trainer.valid)
+        breakdown = snapshots.best_breakdown or Breakdown(best.guessing(), trainer.valid)
         breakdown.potential.origin = best.origin
         write_report(
             folder.report, str(output.best), f"{kind} frames", breakdown, trainer.position.curve
@@ -164,7 +168,7 @@ def run(
         output.locked() if ranks.leads else nullcontext(),
         logged(ranks.leads and not quiet) as log_file,
         torch.inference_mode(False),
-        without_autocast(ranks.device),
+        full_precision(ranks.device),
     ):
         (saved,) = ranks.sums([ranks.leads and output.resumable().checkpoint.exists()])
         if resume and not saved:  # it was killed before its first checkpoint

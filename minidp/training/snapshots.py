@@ -88,10 +88,10 @@ class Snapshots:
         position, model, ranks = self.position, self.averaged(), self.ranks
         valid, share, breakdown = self.trainer.valid, self.trainer.share(), None
         if share == 1 and self.settings.report and ranks.size == 1:
-            breakdown = Breakdown(model, valid, self.settings.loss)
+            breakdown = Breakdown(model.guessing(), valid, self.settings.loss)
             errors = breakdown.overall
         else:
-            errors = measure(model, valid, self.settings.loss, ranks.rank, ranks.size)
+            errors = measure(model.guessing(), valid, self.settings.loss, ranks.rank, ranks.size)
         for part in (errors, *errors.heads.values()):
             part.sums = {name: np.array(ranks.sums(x.tolist())) for name, x in part.sums.items()}
         loss, metrics = errors.loss(self.settings.loss_weights()), errors.metrics()

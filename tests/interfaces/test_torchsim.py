@@ -91,8 +91,10 @@ def test_charge_spin_and_fparam_come_from_the_state(ts, prefix):
     model = minidp.TorchSimModel(random_potential(**CONDITIONED))
     frames = [methanol(), methanol()]
     state = state_of(ts, frames)
-    with pytest.warns(UserWarning, match="reads charge, spin, fparam, but the state has none"):
-        assert_matches_ase(model, state, frames)
+    with pytest.raises(minidp.InputError, match="reads charge, spin, fparam, but the state has no"):
+        model(state)
+    frames[0].info = frames[1].info = {"charge": 1, "spin": 2, "fparam": [0.5, 0.2]}
+    assert_matches_ase(minidp.TorchSimModel(model.potential, **frames[0].info), state, frames)
     frames[0].info = {"charge": -1, "spin": 2, "fparam": [0.1, 0.2]}
     frames[1].info = {"charge": 2, "spin": 3, "fparam": [1.0, -0.5]}
     for key in frames[0].info:
@@ -100,6 +102,19 @@ def test_charge_spin_and_fparam_come_from_the_state(ts, prefix):
         extras = getattr(state, "system_extras", vars(state))
         extras[key if key == "fparam" else prefix + key] = values
     assert_matches_ase(model, state, frames)
+
+
+@needs_torchsim
+def test_the_zeros_that_torchsim_fills_in_are_no_state(ts):
+    frames, reading = [methanol(), methanol(1)], random_potential(charge_spin=True)
+    state = state_of(ts, frames)
+    vars(state).update(charge=torch.zeros(2), spin=torch.zeros(2))
+    assert_matches_ase(minidp.TorchSimModel(random_potential()), state, frames)
+    with pytest.raises(minidp.InputError, match=r"system 0 of the batch: .* reads charge, spin"):
+        minidp.TorchSimModel(reading)(state)
+    state.charge[1] = 1
+    with pytest.raises(minidp.InputError, match="system 1 of the batch: its charge is 1"):
+        minidp.TorchSimModel(random_potential())(state)
 
 
 @needs_torchsim

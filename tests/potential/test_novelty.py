@@ -30,9 +30,8 @@ def test_it_is_the_root_of_the_leverage():
     assert_allclose(found, np.sqrt(leverage / leverage.max()), atol=3e-3)
 
 
-@pytest.mark.filterwarnings("ignore:.*never trained")
 def test_training_frames_are_within_one_and_strangers_are_not(run):
-    potential = minidp.load(run)
+    potential = minidp.load(run).guessing()  # as it explores
 
     def novelty(atoms):
         return potential.predict(atoms, novelty=True).novelties.max()

@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import pytest
 import torch
 
@@ -29,6 +32,38 @@ def test_autocast_changes_nothing(tmp_path, family, kernels):
         result, trained = potential.predict(crystal()), minidp.train(config, overwrite=True)
     assert_same(result, potential.predict(crystal()), 0)
     torch.testing.assert_close(trained.tensors(), expected, atol=0, rtol=0)
+
+
+def test_tf32_is_off_inside_and_restored():
+    potential, seen = random_potential({"kernels": "torch"}, precision="float32"), []
+    matmul, expected = torch.backends.cuda.matmul, potential.predict(crystal())
+    potential.network.register_forward_hook(lambda *_: seen.append(matmul.allow_tf32))
+    try:
+        matmul.allow_tf32 = True
+        potential.predict(crystal())
+        assert matmul.allow_tf32
+        torch.set_float32_matmul_precision("medium")  # bfloat16, on CPUs that have it
+        assert_same(potential.predict(crystal()), expected, 0)
+        assert torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert seen == [False, False]
+
+
+def test_a_discarded_calculator_frees_its_memory_at_once(tmp_path, family, kernels):
+    random_potential({"kernels": kernels}, family=family).save(tmp_path / "model")
+    atoms = crystal()
+    gc.disable()
+    try:
+        atoms.calc = minidp.Calculator(tmp_path / "model", ops={"kernels": kernels})
+        atoms.get_forces()
+        potential = atoms.calc.potential
+        parts = [atoms.calc, potential, potential.network, potential.kernels or potential.ops]
+        alive = list(map(weakref.ref, parts))
+        atoms.calc = potential = parts = None
+        assert [part() for part in alive] == [None] * 4
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize(("device", "message"), [("meta", "no numbers"), ("mps", "no float64")])

@@ -37,7 +37,7 @@ def test_point_charges_are_learnt(tmp_path, family):
     measured = minidp.test(potential, config["data"]["train"])["dipole_mae"]
     assert measured == pytest.approx(np.abs(errors).mean(), rel=1e-4)
     del atoms.info["charge"]
-    with pytest.warns(UserWarning, match="no dipole at a total charge of 0"):
+    with pytest.raises(minidp.InputError, match="no dipole at a total charge of 0"):
         atoms.get_dipole_moment()
     atoms.set_initial_charges([0, -1, 0, 0, 0, 0])  # as tblite takes it
     assert_allclose(atoms.get_dipole_moment(), expected, atol=0.03)

@@ -89,7 +89,6 @@ def test_a_resumed_run_needs_no_parent(tmp_path, parent):
         assert_same(minidp.train(config, resume=True).predict(alloy(1)), child.predict(alloy(1)), 0)
 
 
-@pytest.mark.filterwarnings("ignore:.*never trained on Au")
 def test_a_new_element_leaves_the_known_ones_as_they_were(tmp_path, parent):
     frames = [alloy(seed) for seed in range(6)]
     for atoms in frames:
@@ -98,7 +97,7 @@ def test_a_new_element_leaves_the_known_ones_as_they_were(tmp_path, parent):
     child = minidp.train(config, ["training.steps=0"])
     assert child.elements == [*parent.elements, "Au"]
     assert_same(child.predict(collision()), parent.predict(collision()), 0)
-    assert minidp.test(child, tmp_path / "train.extxyz")["energy_mae"] < 3
+    assert minidp.test(child.guessing(), tmp_path / "train.extxyz")["energy_mae"] < 3
     row = minidp.train(config, overwrite=True).network.type_embedding.table[-1]
     assert (row != child.network.type_embedding.table[-1]).all()
 

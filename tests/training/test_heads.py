@@ -54,7 +54,7 @@ def test_each_head_learns_its_own_labels(tmp_path, family):
     assert np.linalg.norm(stiff.forces) / np.linalg.norm(soft.forces) == pytest.approx(
         1.5, rel=0.15
     )
-    with pytest.warns(UserWarning, match="head stiff was never trained on Ni"):
+    with pytest.raises(minidp.InputError, match="head stiff was never trained on Ni"):
         potential.with_head("stiff").predict(alloy(1))
 
     both = minidp.test(tmp_path / "run", config["data"]["train"])

@@ -1,7 +1,5 @@
 """What a model learns from beside geometry: lone atoms' energies, charge, spin and parameters."""
 
-import warnings
-
 import numpy as np
 import pytest
 from ase import Atoms
@@ -67,16 +65,8 @@ def dimer(length, **info):
 def test_the_model_learns_from_an_input(tmp_path, family, key):
     frames = [dimer(r, **{key: value}) for r in np.linspace(0.7, 1.5, 10) for value in (0, 1)]
     config = small_run(tmp_path, frames, family, steps=200, batch_size=8, validations=1)
-    with pytest.warns(UserWarning, match=key):
-        minidp.train(config, ["training.steps=0"])
-
-    config["model"] |= (
-        {"frame_parameters": 1}
-        if key == "fparam"
-        else {"charge_spin": True, "default_charge_spin": [0, 0]}
-    )
     atoms = dimer(1.4, **{key: 0})
-    atoms.calc = minidp.Calculator(minidp.train(config, overwrite=True))
+    atoms.calc = minidp.Calculator(minidp.train(config))
     assert atoms.get_forces()[0, 0] == pytest.approx(0.4, abs=0.15)
     atoms.info[key] = 1
     assert atoms.get_forces()[0, 0] == pytest.approx(1.2, abs=0.15)
@@ -118,12 +108,15 @@ def test_an_element_never_seen_with_a_neighbour(tmp_path, listed_by):
         lambda: minidp.Calculator(potential, dtype="float32").get_forces(nitrogen),
         lambda: minidp.test(potential, tmp_path / "n2.xyz"),
     ):
-        with pytest.warns(UserWarning, match="never trained on N with a neighbour"):
+        with pytest.raises(InputError, match="never trained on N with a neighbour"):
             use()
+    potential.predict([alloy(1)] if overrides else [alloy(1), lone])
+    with pytest.raises(InputError, match=r"n2\.xyz, frame 0: .* never trained on N"):
+        minidp.train(
+            small_run(tmp_path, frames) | {"output": str(tmp_path / "other")},
+            ["model.elements=[N, Ni, Cu]", f"data.valid={tmp_path}/n2.xyz"],
+        )
     tuning = small_run(tmp_path, [nitrogen], init_from=potential.source)
-    with warnings.catch_warnings(action="error"):
-        potential.predict([alloy(1)] if overrides else [alloy(1), lone])
-    with pytest.warns(UserWarning, match="never trained on N"):
-        minidp.train(tuning, ["training.steps=0"], overwrite=True)
-    with warnings.catch_warnings(action="error"):
-        minidp.train(tuning, resume=True).predict([nitrogen, alloy(1)])
+    with pytest.raises(InputError, match="never trained on N"):
+        minidp.train(tuning, ["training.steps=0"], overwrite=True).predict(nitrogen)
+    minidp.train(tuning, resume=True).predict([nitrogen, alloy(1)])

@@ -12,7 +12,7 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from minidp.core.elements import atomic_number, from_kinds, from_types
-from minidp.core.structure import Structure, frame_inputs
+from minidp.core.structure import Structure, frame_head, frame_inputs
 from minidp.core.text import BOM, open_text
 from minidp.data.frame import Entry, warn
 from minidp.data.sources import File
@@ -178,8 +178,10 @@ def _entry(comment: str, rows: list[str], file: File, index: int) -> Entry:
         raise ValueError("pos is not three columns")
     pbc = _periodicity(keys.pop("pbc", "Lattice" in keys))
     cell = _cell(keys.pop("Lattice")) if "Lattice" in keys else np.zeros((3, 3))
-    inputs = frame_inputs(keys, None if pbc.any() else columns.get("initial_charges"))
-    structure = Structure(numbers, positions, cell, pbc, str(file.path), index, inputs)
+    inputs = frame_inputs(keys, None if pbc.any() else columns)
+    structure = Structure(
+        numbers, positions, cell, pbc, str(file.path), index, inputs, frame_head(keys)
+    )
     # Under one name, a vector for each atom is the forces; anything else yields to the frame's key.
     found = keys | {k: v for k, v in columns.items() if k not in keys or v.shape[1:] == (3,)}
     return Entry(structure, found, lines=[comment, *rows], arrays=tuple(columns))

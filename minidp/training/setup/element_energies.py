@@ -13,6 +13,7 @@ from minidp.core.errors import InputError
 from minidp.core.structure import Structure
 from minidp.data import Dataset, Frame, Frames
 from minidp.data.composition import fit_composition, leverages
+from minidp.models.conditions import usual_state
 from minidp.potential import Potential
 
 _SAME_ENERGY = 1e-3  # eV
@@ -76,19 +77,22 @@ def center_energies(potential: Potential, data: Dataset, atoms: float) -> None:
         potential.element_energies = potential.element_energies - np.median(errors) * present
 
 
-def _isolated_energies(frames: Frames) -> dict[str, float]:
-    found: dict[str, float] = {}
+def _isolated_frames(frames: Frames) -> dict[str, Frame]:
+    """Of an element's lone atoms, that of least charge and then of least energy."""
+    found: dict[tuple[str, int, int], Frame] = {}
     for frame in frames.select(frames.sizes == 1):
         s = frame.structure
         if frame.energy is None or (s.pbc.any() and frame.group.lower() != "isolatedatom"):
             continue  # a crystal with one atom in its cell
         symbol = chemical_symbols[s.numbers[0]]
-        if abs(found.setdefault(symbol, frame.energy) - frame.energy) > _SAME_ENERGY:
+        first = found.setdefault((symbol, *usual_state(s)), frame)
+        if abs(first.labels["energy"] - frame.energy) > _SAME_ENERGY:
             raise s.error(
-                f"this lone {symbol} has {frame.energy} eV, and an earlier one {found[symbol]} eV. "
+                f"this lone {symbol} has {frame.energy} eV, and an earlier one {first.energy} eV. "
                 "Remove one, or give the energies in data.element_energies."
             )
-    return found
+    order = sorted(found, key=lambda key: (abs(key[1]), found[key].energy), reverse=True)
+    return {key[0]: found[key] for key in order}
 
 
 class LoneAtoms:
@@ -98,8 +102,13 @@ class LoneAtoms:
     that, and follow it through training.
     """
 
-    def __init__(self, energies: Mapping[str, float]) -> None:
-        self._energies = energies
+    def __init__(self, energies: Mapping[str, float], frames: Mapping[str, Frame]) -> None:
+        """`frames` have the states at which the energies hold."""
+        self._energies, self._lone = energies, {}
+        for s in energies:
+            info = frames[s].structure.inputs if s in frames else {}
+            name = f"a lone {s} (data.element_energies)"
+            self._lone[s] = Structure.from_atoms(Atoms(s, info=dict(info)), name)
 
     @classmethod
     def from_config(
@@ -115,9 +124,9 @@ class LoneAtoms:
             )
         result = {}
         for head, own in train.by_head.items():
-            energies = (
-                given if isinstance(given, dict) else _isolated_energies(frames.by_head[head])
-            )
+            lone = {} if isinstance(given, dict) else _isolated_frames(frames.by_head[head])
+            energies = {symbol: float(frame.labels["energy"]) for symbol, frame in lone.items()}
+            energies = given if isinstance(given, dict) else energies
             if missing := sorted(set(own.elements) - energies.keys()):
                 where = f" in the head {head}" if head else ""
                 raise InputError(
@@ -125,14 +134,12 @@ class LoneAtoms:
                     f"{', '.join(missing)}{where}. Give each element's, or put a frame of one atom "
                     "in data.train (with no cell, or with config_type=IsolatedAtom)."
                 )
-            result[head] = cls(energies)
+            result[head] = cls(energies, lone)
         return result
 
     def pin(self, potential: Potential, training: bool = False) -> None:
         symbols = [symbol for symbol in potential.elements if symbol in self._energies]
-        lone = [
-            Structure.from_atoms(Atoms(s), f"a lone {s} (data.element_energies)") for s in symbols
-        ]
+        lone = [self._lone[symbol] for symbol in symbols]
         graph, now = potential.graph(lone), potential.element_energies.detach()
         potential.element_energies = now
         wanted = constant(tuple(self._energies[s] for s in symbols), now.dtype, now.device)

@@ -12,14 +12,17 @@ from torch.nn.functional import pad
 from minidp.config import Architecture, Config, ModelConfig, validate_architecture
 from minidp.core.errors import InputError
 from minidp.data import Frames
+from minidp.models.conditions import known_states
+from minidp.models.network import build_network
 from minidp.potential import Potential, assemble, load
 from minidp.potential.potential import energies_name
 from minidp.training.checkpoint import Checkpoint
 from minidp.training.folder import RunFolder
 from minidp.training.setup.heads import with_heads
-from minidp.training.setup.statistics import Statistics
+from minidp.training.setup.statistics import States, Statistics
 
 _GROWING = ["elements", "known_charges", "known_spins"]
+_STATES = ["charge_spin", "default_charge_spin", "known_charges", "known_spins"]
 
 
 def _parent_family(settings: dict[str, Any], resume: bool) -> str:
@@ -44,6 +47,8 @@ def _check_same(model: ModelConfig, parent: Architecture, path: str) -> None:
     stored = parent.plain()
     for key, value in model.given().items():
         theirs = stored.get(key)
+        if key in _STATES and not parent.charge_spin:  # it can learn to read them
+            continue
         if not (set(theirs or value) <= set(value) if key in _GROWING else value == theirs):
             cause = key if key in model.model_fields_set else "preset"
             raise InputError(
@@ -54,7 +59,13 @@ def _check_same(model: ModelConfig, parent: Architecture, path: str) -> None:
 
 def _grown(parent: Potential, model: Architecture) -> dict[str, Tensor]:
     tensors, new = parent.tensors(), len(model.elements) - len(parent.elements)
-    for name, table in parent.network.type_embedding.extended(model).items():
+    embedding = parent.network.type_embedding
+    if gains := model.charge_spin and not parent.architecture.charge_spin:
+        drawn = build_network(model).initialize(0).type_embedding.state_dict()
+        for name, weight in drawn.items():  # with no mixing, it starts where the parent is
+            tensors[f"type_embedding.{name}"] = 0 * weight if name.startswith("mix") else weight
+    wider = model.model_copy(update={"charge_spin": False}) if gains else model
+    for name, table in embedding.extended(wider).items():
         tensors[f"type_embedding.{name}"] = table
     fitting = dict(parent.network.fitting.named_parameters())
     for index, head in enumerate(model.heads):  # a new read-out starts as the first head's
@@ -73,20 +84,44 @@ def _grown(parent: Potential, model: Architecture) -> dict[str, Tensor]:
     return tensors
 
 
+def _state_settings(
+    config: Config, parent: Architecture, frames: Frames, states: States
+) -> dict[str, Any]:
+    """A parent that reads no charge or spin learns to where they differ, and otherwise moves to the
+    data's state."""
+    given = {key: value for key, value in config.model.given().items() if key in _STATES}
+    before = dict(zip(_GROWING[1:], known_states(parent), strict=True))
+    if parent.charge_spin:
+        seen = states.known(parent, reading=True) | given
+        return {
+            k: list(dict.fromkeys([*v, *seen[k]])) for k, v in before.items() if getattr(parent, k)
+        }
+    seen = states.known(config.model, reading=False)
+    moved = not {*seen["known_charges"]} <= {*before["known_charges"]}
+    moved |= not {*seen["known_spins"]} <= {*before["known_spins"], 1, 2}
+    idle = len(parent.heads) > 1 and any(head.name not in frames.heads for head in parent.heads)
+    reading = config.model.charge_spin or states.need_reading(config.model) or (moved and idle)
+    seen = states.known(config.model, reading)
+    if idle or not (moved or reading):  # the parent's states still hold
+        seen = {key: sorted({*values, *before[key]}) for key, values in seen.items()}
+    return {"charge_spin": reading} | seen | given
+
+
 def grown_parent(
     config: Config, frames: Frames, device: torch.device
-) -> tuple[Potential, Statistics, Architecture]:
-    """The model to start from, its data's statistics, and its architecture before it grew."""
+) -> tuple[Potential, States, Architecture]:
+    """The model to start from, its data's states, and its architecture before it grew."""
     path, given = str(config.training.init_from), config.model.given()
     parent = load(path, dtype=given.get("precision"), ops={"kernels": "torch"}, device="cpu")
-    _check_same(config.model, parent.architecture, path)
-    lifted = parent.architecture.model_copy(update={"known_charges": None, "known_spins": None})
-    statistics, settings = Statistics(frames, lifted), parent.architecture.plain()
-    found = statistics.elements, statistics.charges, statistics.spins
-    for key, seen in zip(_GROWING, found, strict=True):
-        if settings[key]:
-            settings[key] = list(dict.fromkeys([*settings[key], *given.get(key, seen)]))
+    _check_same(config.model, before := parent.architecture, path)
+    states = States(frames, before)
+    if "fparam" in states.differing and not before.frame_parameters:
+        states.refuse("fparam", "Remove it, or train a new model, without training.init_from.")
+    settings = before.plain() | _state_settings(config, before, frames, states)
+    statistics = Statistics(frames, validate_architecture(settings, path))
+    elements = given.get("elements", statistics.elements)
+    settings["elements"] = list(dict.fromkeys([*before.elements, *elements]))
     model = with_heads(validate_architecture(settings, path), config, frames, parent)
     tensors, trained = _grown(parent, model), parent.trained_elements
     potential = assemble(model, tensors, trained, path, ops=config.ops, device=device)
-    return potential, statistics, parent.architecture
+    return potential, states, before

@@ -5,9 +5,10 @@ import warnings
 from minidp.config import Architecture, Config
 from minidp.config.model import DEFAULT_HEAD, Head
 from minidp.core.errors import InputError
-from minidp.data import Frames
+from minidp.data import Dataset, Frames
 from minidp.models.conditions import total_charge
 from minidp.potential import Potential, load
+from minidp.training.setup.statistics import bonded_elements
 
 
 def name_heads(config: Config) -> Config:
@@ -43,9 +44,10 @@ def with_heads(
         charges = {total_charge(structure, model) for structure in molecules}
         if not own or (before.dipole_charges and not charges):
             _warn_of_forgetting(config, name, "dipoles" if own else "data")
+        bonded = bonded_elements(Dataset(own, model.reach, cache=False)) if own else set()
         heads[name] = Head(
             name=name,
-            elements=sorted({*(elements or ()), *(own.elements if own else ())}),
+            elements=sorted(bonded.union(elements or ())),
             dipole_charges=sorted(charges.union(before.dipole_charges)),
         )
     if len(heads) == 1:

@@ -1,7 +1,5 @@
 """The model that training starts from: new, or read from a file, and fitted to its data."""
 
-import warnings
-
 import numpy as np
 import torch
 from ase.data import covalent_radii
@@ -10,6 +8,7 @@ from minidp.config import Architecture, Config
 from minidp.core import log
 from minidp.core.memory import require_memory
 from minidp.data import Dataset, Frames
+from minidp.models.conditions import require_known_states
 from minidp.models.network import build_network
 from minidp.models.terms.repulsion import density_shares
 from minidp.potential import Potential
@@ -17,11 +16,13 @@ from minidp.training.setup.element_energies import fit_element_energies
 from minidp.training.setup.finetune import grown_parent
 from minidp.training.setup.heads import with_heads
 from minidp.training.setup.statistics import (
+    States,
     Statistics,
     bonded_elements,
     choose_architecture,
     local_density,
     sampled_frames,
+    with_inputs,
 )
 
 CONTACT_SHARE, CROWDING_SHARE = 0.9, 0.95  # of the data's shortest distance, and its least spacing
@@ -64,23 +65,21 @@ def mark_trained(potential: Potential, data: Dataset, before: list[str]) -> None
     potential.trained_elements = [symbol for symbol in potential.elements if symbol in trained]
 
 
-def _check(model: Architecture, statistics: Statistics) -> None:
+def _check(model: Architecture, states: States) -> None:
     count = build_network(model, "meta").weight_count
     size = getattr(torch, model.precision).itemsize
     require_memory(WEIGHT_COPIES * count * size, f"Training a model of {count:,} weights")
-    for key in statistics.varying_inputs:
-        setting = "frame_parameters" if key == "fparam" else "charge_spin"
-        if not getattr(model, setting):
-            message = f"the frames differ in '{key}', which the model does not read."
-            warnings.warn(f"{message} A new model reads it with model.{setting}.", stacklevel=2)
+    require_known_states(list(states.examples.values()), model)
 
 
 def _new(config: Config, frames: Frames, device: torch.device) -> tuple[Potential, Dataset]:
+    states = States(frames, config.model)
+    config = config.model_copy(update={"model": with_inputs(config.model, states)})
     statistics, settings = Statistics(frames, config.model), config.training
     density = local_density(frames)
     data = Dataset(frames, config.model.choose_reach(density))
     model = with_heads(choose_architecture(config.model, data, statistics, density), config, frames)
-    _check(model, statistics)
+    _check(model, states)
     network = build_network(model).initialize(settings.seed, settings.initialization)
     if model.frame_parameters:
         spread = np.where(statistics.parameter_spread > 0, statistics.parameter_spread, 1)
@@ -95,11 +94,11 @@ def _new(config: Config, frames: Frames, device: torch.device) -> tuple[Potentia
 
 
 def _tuned(config: Config, frames: Frames, device: torch.device) -> tuple[Potential, Dataset]:
-    potential, statistics, parent = grown_parent(config, frames, device)
+    potential, states, parent = grown_parent(config, frames, device)
     data, refit = Dataset(frames, potential.reach), config.training.refit
     if new := potential.elements[len(parent.elements) :]:
         log.info(f"New elements: {' '.join(new)}")
-    _check(potential.architecture, statistics)
+    _check(potential.architecture, states)
     before = potential.trained_elements
     if config.training.steps != 0:
         mark_trained(potential, data, before)

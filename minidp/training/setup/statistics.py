@@ -1,13 +1,17 @@
 """What a new model's settings follow from: the statistics of its training data."""
 
+from collections import defaultdict
+from typing import Any, NoReturn
+
 import numpy as np
 from ase.data import chemical_symbols
 
 from minidp.config import Architecture, ModelConfig, validate_architecture
-from minidp.core.structure import Reach
+from minidp.core import log
+from minidp.core.structure import Reach, Structure
 from minidp.data import Dataset, Frames
 from minidp.graph import find_neighbors
-from minidp.models.conditions import charge_and_spin, frame_parameters
+from minidp.models.conditions import asks_for_spin, charge_and_spin, frame_parameters, usual_state
 
 MOLECULAR_DENSITY = 0.1  # atoms/Å³, for data with no periodic frame
 SAMPLED_FRAMES = 20_000  # of data that is too large for memory
@@ -18,32 +22,103 @@ def sampled_frames(frames: Frames) -> range:
     return range(0, len(frames), 1 + len(frames) // SAMPLED_FRAMES if frames.mapped else 1)
 
 
+class States:
+    """The charges, spins and parameters of frames, for a model that may not read them."""
+
+    def __init__(self, frames: Frames, model: Architecture | ModelConfig) -> None:
+        self.examples: dict[object, Structure] = {}  # one of each kind
+        found: dict[object, dict[object, Structure]] = defaultdict(dict)  # each value's first frame
+        for s in (frame.structure for frame in frames):
+            (charge, spin), asked = usual_state(s), asks_for_spin(s)
+            lone, lowest = len(s) == 1 and not s.pbc.any(), s.lowest_spin(charge)
+            twins = s.inputs.get("fparam", ())[: 2 * model.states_in_fparam]
+            self.examples.setdefault((charge, spin, lowest, asked, lone, *s.inputs, *twins), s)
+            found["charge"].setdefault(charge, s)
+            if asked or not lone:
+                found["spin"].setdefault(spin, s)
+            if lone and "spin" in s.inputs:
+                found[int(s.numbers[0])].setdefault(spin, s)
+            if "fparam" in s.inputs and len(found["fparam"]) < 2:
+                found["fparam"].setdefault(s.inputs["fparam"].tobytes(), s)
+        if not any(map(asks_for_spin, self.examples.values())):
+            found.pop("spin", None)  # it only follows the count of electrons
+        self.differing = {
+            key if isinstance(key, str) else "spin": list(each.values())[:2]
+            for key, each in found.items()
+            if len(each) > 1
+        }
+
+    def known(self, model: Architecture | ModelConfig, reading: bool) -> dict[str, list[int]]:
+        """The settings under which a model accepts these frames."""
+        examples = self.examples.values()
+        own = reading and (model.default_charge_spin or model.states_in_fparam)
+        states = [charge_and_spin(s, model) if own else usual_state(s) for s in examples]
+        spins = {spin for _, spin in states}
+        if not reading:
+            spins = {
+                spin or s.lowest_spin(charge)
+                for s, (charge, spin) in zip(examples, states, strict=True)
+                if len(s) > 1 or s.pbc.any() or asks_for_spin(s)
+            }
+        charges = {charge for charge, _ in states}
+        return {"known_charges": sorted(charges), "known_spins": sorted(spins or {1})}
+
+    def refuse(self, key: str, cure: str) -> NoReturn:
+        first, second = self.differing[key]
+        raise second.error(
+            f"its '{key}' differs from that of {first.name}, and the model does not read it. {cure}"
+        )
+
+    def need_reading(self, model: ModelConfig) -> bool:
+        """Whether the model has to read charges and spins, though its config does not say so."""
+        keys = [key for key in ("charge", "spin") if key in self.differing]
+        if model.charge_spin or not keys:
+            return False
+        if "charge_spin" not in model.model_fields_set:
+            return True
+        for key in keys:
+            if not getattr(model, f"known_{key}s"):
+                cure = f"If it makes no difference, list its values in model.known_{key}s."
+                self.refuse(key, f"Set model.charge_spin: true. {cure}")
+        return False
+
+
+def with_inputs(model: ModelConfig, states: States) -> ModelConfig:
+    """A new model reads what its frames differ in, and records which states they have."""
+    settings: dict[str, Any] = {}
+    if model.charge_spin:  # it was asked for, so a frame without them is a mistake
+        for structure in states.examples.values():
+            charge_and_spin(structure, model)
+    elif states.need_reading(model):
+        settings["charge_spin"] = True
+        log.info("The frames differ in charge or spin, so the model reads them")
+    if "fparam" in states.differing and not model.frame_parameters:
+        if "frame_parameters" in model.model_fields_set:
+            states.refuse("fparam", "Set model.frame_parameters to its length, or remove it.")
+        settings["frame_parameters"] = states.differing["fparam"][0].inputs["fparam"].size
+        log.info("The frames differ in fparam, so the model reads it")
+    known = states.known(model, model.charge_spin or "charge_spin" in settings)
+    settings |= {key: getattr(model, key) or values for key, values in known.items()}
+    return model.model_copy(update=settings)
+
+
 class Statistics:
     def __init__(self, frames: Frames, model: Architecture | ModelConfig) -> None:
-        numbers, states = set[int](), set[tuple[int, ...]]()
+        numbers = set[int]()
         mean, scatter = np.zeros((2, model.frame_parameters))
         squares = components = 0.0
-        first, varying = dict[str, bytes](), set[str]()
         for count, frame in enumerate(frames, 1):
             structure = frame.structure
             numbers.update(structure.numbers.tolist())
-            if model.charge_spin:
-                states.add(tuple(charge_and_spin(structure, model)))
             if model.frame_parameters:  # Welford's running mean and scatter
                 step = frame_parameters(structure, model) - mean
                 mean, scatter = mean + step / count, scatter + step**2 * (1 - 1 / count)
             if frame.forces is not None:
                 squares += np.vdot(frame.forces, frame.forces)
                 components += frame.forces.size
-            for key, value in {"charge": np.zeros(1), **structure.inputs}.items():
-                if first.setdefault(key, value.tobytes()) != value.tobytes():
-                    varying.add(key)
         self.elements = [chemical_symbols[number] for number in sorted(numbers) if number]
-        self.charges = sorted({charge for charge, _ in states})  # none unless the model reads them
-        self.spins = sorted({spin for _, spin in states})
         self.parameter_mean, self.parameter_spread = mean, np.sqrt(scatter / len(frames))
         self.rms_force = float(np.sqrt(squares / components)) if components else 1.0
-        self.varying_inputs = sorted(varying)
 
 
 def local_density(frames: Frames) -> float:
@@ -86,8 +161,6 @@ def choose_architecture(
         "edge_norm": max(1.0, mean_edges(data.reach)),
         # Relaxed structures have no forces, and a few extreme ones would set the scale for all.
         "energy_scale": float(np.clip(statistics.rms_force, 0.3, 3.0)),
-        "known_charges": statistics.charges or None,
-        "known_spins": statistics.spins or None,
     }
     defaults |= model.data_defaults(density, mean_edges)
     given = model.plain(exclude_none=True, exclude={"preset"})

@@ -1,0 +1,177 @@
+"""A structure's charge, spin and head are read or refused, in training and in predicting."""
+
+import pytest
+from ase import Atoms
+from ase.build import molecule
+from ase.io import read, write
+
+import minidp
+from minidp import InputError
+from minidp.data import read_data, split
+from tests.helpers import (
+    HEADS,
+    alloy,
+    assert_same,
+    crystal,
+    labelled,
+    methanol,
+    random_potential,
+    small_run,
+    with_energy,
+)
+
+ION = {"charge": 1, "spin": 2}
+
+
+def water(seed=0, **info):
+    """Ionising it costs 3 eV."""
+    atoms = molecule("H2O", info=info)
+    atoms.rattle(0.01, seed=seed)
+    return with_energy(atoms, -14 + 3 * info.get("charge", info.get("total_charge", 0)))
+
+
+def train(folder, frames, *overrides, **training):
+    folder.mkdir(exist_ok=True)
+    settings = {"steps": 1, "validations": 1} | training
+    return minidp.train(small_run(folder, frames, "equivariant", **settings), overrides)
+
+
+def forms_of_the_ion():
+    names = [("total_charge", "total_spin"), ("Charge", "multiplicity"), ("charge", "mult")]
+    forms = [molecule("H2O", info={charge: 1, spin: 2}) for charge, spin in names]
+    forms.append(molecule("H2O", charges=[0.33, 0.33, 0.33], magmoms=[1, 0, 0]))
+    forms.append(molecule("H2O", charges=[1, 0, 0], magmoms=[(0, 0.6, 0), (0, 0, 0.8), (0, 0, 0)]))
+    return forms
+
+
+def test_varying_states_are_learnt_with_no_setting(tmp_path):
+    frames = [water(i, total_charge=i % 2, total_spin=1 + i % 2) for i in range(8)]
+    potential = train(tmp_path, frames, steps=120, batch_size=6)
+    ions = [*forms_of_the_ion(), molecule("H2O", info={"charge": 1})]
+    write(tmp_path / "ions.xyz", ions)
+    minidp.predict(potential, tmp_path / "ions.xyz", tmp_path / "out.xyz")
+    written = [atoms.info["minidp_energy"] for atoms in read(tmp_path / "out.xyz", ":")]
+    calculator = minidp.Calculator([potential, potential])
+    energies = [calculator.get_potential_energy(atoms) for atoms in [molecule("H2O"), *ions]]
+    assert energies == pytest.approx([-14] + [-11] * len(ions), abs=0.2)
+    assert written == pytest.approx(energies[1:], abs=1e-6)
+    for info, problem in [({"charge": -1}, "charge is -1"), ({"spin": 3}, "spin is 3")]:
+        with pytest.raises(InputError, match=f"structure 0: its {problem}"):
+            potential.predict(water(**info))
+    minidp.train(tmp_path / "run/config.yaml", resume=True)
+
+
+def test_a_model_that_reads_no_state_accepts_only_its_datas(tmp_path):
+    ions = train(tmp_path, [water(i, **ION) for i in range(4)])
+    assert not ions.architecture.charge_spin
+    results = ions.predict([*forms_of_the_ion(), molecule("H2O", info={"charge": 1})])
+    assert [result.energy for result in results] == pytest.approx([-11] * 6, abs=0.1)
+    for info in [{}, {"total_charge": 0}, {"charge": 2}, {"charge": 1, "spin": 4}]:
+        with pytest.raises(InputError, match="and the model accepts"):
+            ions.predict(water(**info))
+
+
+def test_a_model_that_records_no_state_takes_the_neutral_and_lowest():
+    potential = random_potential()
+    guessed = crystal()
+    guessed.set_initial_magnetic_moments([2, 0, 2, 0])
+    guessed.set_initial_charges([2, -2, 2, 1])
+    assert_same(potential.predict(guessed), potential.predict(crystal()))
+    potential.predict([water(charge=0, spin=1), water(spin=0), molecule("OH"), molecule("O")])
+    halves = molecule("H2O", charges=[0.5, 0, 0])
+    odd = [water(spin=2), water(spin="triplet"), water(charge=0, total_charge=1), halves]
+    for atoms in [*forms_of_the_ion(), molecule("O2"), *odd]:
+        with pytest.raises(InputError, match=r"structure 1: (its )?'?(charge|spin)"):
+            potential.predict([water(), atoms])
+
+
+def test_states_that_are_not_to_be_read_stop_the_run(tmp_path):
+    frames = [water(0), water(1, spin=3), water(2), water(3, spin=3)]
+    with pytest.raises(InputError, match=r"train.extxyz, frame \d: its 'spin' differs from"):
+        train(tmp_path, frames, "model.charge_spin=false")
+    assert not (tmp_path / "run").exists() or not list((tmp_path / "run").glob("[!.]*"))
+    train(tmp_path, frames, "model.charge_spin=false", "model.known_spins=[1, 3]").predict(frames)
+
+
+def test_a_parent_learns_to_read_states(tmp_path):
+    parent = train(tmp_path / "parent", [water(i) for i in range(4)])
+    frames, start = [water(i, **ION if i % 2 else {}) for i in range(8)], parent.source
+    untouched = train(tmp_path / "a", frames, "training.refit=false", steps=0, init_from=start)
+    assert_same(untouched.predict(water()), parent.predict(water()))
+    tuned = train(
+        tmp_path / "b", frames, steps=120, batch_size=6, init_from=start, learning_rate=0.01
+    )
+    assert [r.energy for r in tuned.predict(frames[:2])] == pytest.approx([-14, -11], abs=0.2)
+    ions = train(tmp_path / "c", frames[1::2], init_from=start)
+    assert ions.predict(frames[1]).energy == pytest.approx(-11, abs=0.1)
+    with pytest.raises(InputError, match="its charge is 0"):
+        ions.predict(water())
+    with pytest.raises(InputError, match="its 'fparam' differs"):
+        train(tmp_path / "d", [water(i, fparam=i) for i in range(4)], init_from=start)
+
+
+def test_lone_atoms_are_pinned_at_their_own_state(tmp_path):
+    lone = [with_energy(molecule("O"), -2.0), with_energy(molecule("H"), -1.0)]
+    frames = [*(water(i) for i in range(4)), *lone]
+    assert not train(tmp_path / "a", frames).architecture.charge_spin
+    frames += [water(5, **ION), with_energy(Atoms("O", info={"charge": -1}), -3.5)]
+    potential = train(tmp_path / "b", frames, "data.element_energies=isolated")
+    assert [result.energy for result in potential.predict(lone)] == pytest.approx([-2, -1])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_validation_takes_no_frame_that_alone_teaches_something(tmp_path, seed):
+    frames = [water(i, charge=1) for i in range(4)] + [with_energy(Atoms("N"), 0.0)] * 4
+    write(
+        tmp_path / "a.xyz", [*frames, water(), with_energy(molecule("N2", info={"charge": 1}), 0.0)]
+    )
+    training, valid = split(read_data(tmp_path / "a.xyz"), 0.9, seed)
+    assert len(valid) == 3 and {8, 9} <= {frame.structure.index for frame in training}
+
+
+def test_a_head_refuses_an_element_that_it_saw_only_alone(tmp_path):
+    write(tmp_path / "b.xyz", [labelled(alloy(0)), labelled(alloy(3)), labelled(Atoms("Ni"))])
+    sources = f"[{{path: {tmp_path}/train.extxyz, head: a}}, {{path: {tmp_path}/b.xyz, head: b}}]"
+    potential = train(tmp_path, None, f"data.train={sources}")
+    potential.with_head("a").predict(alloy(1))
+    with pytest.raises(InputError, match=r"structure 2: .* head b was never trained on Ni"):
+        potential.with_head("b").predict([alloy(0), Atoms("Ni"), alloy(1)])
+
+
+def test_a_structure_names_its_head():
+    potential, frames = random_potential(**HEADS), [crystal() for _ in range(3)]
+    for atoms, head in zip(frames, ["hybrid", "pbe", "hybrid"], strict=True):
+        atoms.info["head"] = head
+    for atoms, result in zip(frames, potential.predict(frames), strict=True):
+        assert_same(result, potential.with_head(atoms.info["head"]).predict(crystal()))
+    only = random_potential(heads=[{"name": "pbe"}])
+    calculator = minidp.Calculator(only, dtype="float64")
+    calculator.get_forces(frames[1])
+    with pytest.raises(InputError, match="it names the head 'hybrid', and a model has pbe"):
+        calculator.get_forces(frames[0])
+    assert_same(only.with_head("pbe").predict(frames[0]), only.predict(crystal()))
+
+
+def test_what_is_set_on_a_calculator_is_used_or_refused():
+    potential = random_potential(charge_spin=True, default_charge_spin=(0, 1), **HEADS)
+    atoms, ion = methanol(), methanol()
+    atoms.calc, ion.info = minidp.Calculator(potential, head="pbe"), ION
+    neutral = atoms.get_potential_energy()
+    for settings, head in [(ION, "pbe"), ({"head": "hybrid"}, "hybrid")]:
+        atoms.calc.set(**settings)
+        assert atoms.get_potential_energy() == potential.with_head(head).predict(ion).energy
+    with pytest.raises(InputError, match="no dipole at a total charge of 1"):
+        atoms.get_dipole_moment()
+    assert potential.with_head("hybrid").predict(ion).dipole is None
+    atoms.info["total_charge"] = -1
+    with pytest.raises(InputError, match=r"its charge is \[-1.\], but \[1.\] was set"):
+        atoms.get_forces()
+    atoms.calc.set(charge=None, spin=None, head="pbe")
+    assert atoms.calc.get_potential_energy(methanol()) == neutral
+    for settings in [{"dtype": "float32"}, {"chrage": 1}, {"fparam": 1}, {"head": "none"}]:
+        with pytest.raises(InputError):
+            atoms.calc.set(**settings)
+    plain = minidp.Calculator(random_potential())
+    plain.set(**ION)
+    with pytest.raises(InputError, match="its charge is 1"):
+        plain.get_forces(methanol())
