@@ -125,6 +125,7 @@ class TorchSimModel(ModelInterface):
         structures, results = [s.given(self._given) for s in _structures(state)], []
         for structure in structures:
             self._require_inputs(structure)
+            self.potential.require_room(structure)
         self._follow(structures)
         for run in group_by_atoms(map(len, structures), predict_atoms(self.device)):
             pairs = zip(self._searches[run], structures[run], strict=True)

@@ -115,6 +115,17 @@ class NativeKernels:
         self._workspace = np.empty(size + min(size // 4, 64 << 20) + size // 32, np.uint8)
 
 
+class WorkspaceGauge(NativeKernels):
+    """Computes nothing. It notes the least workspace that an evaluation would need."""
+
+    needed = 0
+
+    def run(self, function: str, given: binding.Call, job: "_Job", batch: binding.Batch) -> None:
+        given.kernels = self._handle
+        call(function, given, job.terms, batch)
+        self.needed = given.workspace_needed
+
+
 class _Job(NamedTuple):
     kernels: NativeKernels
     request: Request

@@ -28,6 +28,8 @@ class Ensemble:
         self, structure: Structure, atom_stress: bool = False, **wanted: bool
     ) -> list[Prediction]:
         """Each member's, from one neighbour search."""
+        for member in self.members:
+            member.require_room(structure)
         found = self._search.find(structure)
         lists = [found if m.reach == self.reach else found.within(m.reach) for m in self.members]
         return [

@@ -17,7 +17,7 @@ from minidp.config.model import DEFAULT_HEAD
 from minidp.core.devices import full_precision, send
 from minidp.core.errors import InputError
 from minidp.core.files import PathLike
-from minidp.core.memory import explained_memory_errors
+from minidp.core.memory import explained_memory_errors, require_memory
 from minidp.core.storage import write_file
 from minidp.core.structure import Structure
 from minidp.graph import Graph, Neighbors, group_by_atoms, predict_atoms
@@ -32,6 +32,9 @@ from minidp.potential.forces import evaluate_in_torch
 from minidp.potential.novelty import CURE, novelties
 from minidp.potential.origin import public_origin
 from minidp.potential.results import Output, Prediction
+from minidp.potential.room import least_bytes
+
+FEW_ATOMS = 20_000  # twice as many are still searched in no time
 
 
 def energies_name(head: int) -> str:
@@ -56,7 +59,7 @@ class Potential:
         self._element_energies = [row.clone() for row in rows]
         self._head = 0 if len(self.heads) == 1 else None
         self.chosen_head: str | None = None  # by the caller; it overrides a structure's own
-        self._strict = True
+        self._strict, self._room = True, FEW_ATOMS
         self.ops = Ops(ops, device, self.architecture.family)
         self.kernels = NativeKernels(self.architecture.plain()) if self.ops.native else None
         self.trained_elements = self.elements  # those that training saw with a neighbour
@@ -180,9 +183,18 @@ class Potential:
         self, structures: Sequence[Structure], neighbors: Sequence[Neighbors] | None = None
     ) -> Graph:
         types = [self.types(structure) for structure in structures]
+        for structure in () if neighbors else structures:
+            self.require_room(structure)
         neighbors = neighbors or [NeighborSearch(self.reach).find(s) for s in structures]
         with torch.inference_mode(False):
             return with_conditions(Graph.join(types, neighbors), structures, self.architecture)
+
+    def require_room(self, structure: Structure) -> None:
+        """Before the search, which would take long and most of the memory. Once for a size."""
+        if len(structure) > 2 * self._room and self.device.type == "cpu":
+            purpose = f"{structure.name}: the model on {len(structure)} atoms"
+            require_memory(least_bytes(self, structure), purpose)
+            self._room = len(structure)
 
     def guessing(self) -> "Potential":
         """The same model, which refuses nothing for not having learnt it: to train or explore."""

@@ -103,7 +103,7 @@ CHANGES = {
     "cell": lambda atoms: atoms.set_cell(atoms.cell * 0.9),
     "pbc": lambda atoms: atoms.set_pbc([True, False, True]),
     "elements": lambda atoms: atoms.set_chemical_symbols("CCOH"),
-    "charge": lambda atoms: atoms.info.update(charge=1),
+    "charge": lambda atoms: atoms.info.update(charge=0),
     "wrap": lambda atoms: atoms.wrap(),
     "count": lambda atoms: atoms.pop(),
 }

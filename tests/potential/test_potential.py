@@ -1,10 +1,13 @@
 import gc
 import weakref
 
+import numpy as np
 import pytest
 import torch
+from ase import Atoms
 
 import minidp
+from minidp.native.edges import NeighborSearch
 from tests.helpers import assert_same, crystal, random_potential, small_run
 
 
@@ -64,6 +67,22 @@ def test_a_discarded_calculator_frees_its_memory_at_once(tmp_path, family, kerne
         assert [part() for part in alive] == [None] * 4
     finally:
         gc.enable()
+
+
+def test_a_structure_too_large_is_refused_before_its_search(family, kernels, monkeypatch):
+    potential = random_potential({"kernels": kernels}, family=family)
+    atoms = Atoms(np.full(64_000, 29), 2.3 * np.indices((40, 40, 40)).reshape(3, -1).T)
+    search = NeighborSearch.find
+
+    def find(self, structure):
+        assert len(structure) < 1000
+        return search(self, structure)
+
+    monkeypatch.setattr(NeighborSearch, "find", find)
+    monkeypatch.setattr("minidp.core.memory.available_bytes", lambda: 1 << 20)
+    for use in (potential.predict, minidp.Calculator(potential).get_forces):
+        with pytest.raises(MemoryError, match="the model on 64000 atoms needs about"):
+            use(atoms)
 
 
 @pytest.mark.parametrize(("device", "message"), [("meta", "no numbers"), ("mps", "no float64")])
