@@ -110,10 +110,12 @@ def _curve(
 
 
 def _inputs(potential: Potential) -> dict[str, Any]:
-    """For a model that reads a charge, a spin or parameters."""
+    """A charge, a spin and parameters that the model accepts, for a structure made here."""
     model, info = potential.architecture, dict[str, Any]()
     if model.charge_spin and not model.default_charge_spin:
         info = {"charge": (model.known_charges or [0])[0], "spin": (model.known_spins or [1])[0]}
+    elif model.known_charges and not model.charge_spin:
+        info = {"charge": model.known_charges[0]}
     if model.frame_parameters and not model.default_frame_parameters:
         info["fparam"] = potential.network.fitting.parameter_mean.tolist()
     return info
@@ -190,7 +192,7 @@ def chosen_structures(
     potential: Potential, given: Sequence[Atoms]
 ) -> tuple[list[Atoms], list[str]]:
     """Those to try, and notes on what they leave out."""
-    chosen, notes = [atoms.copy() for atoms in given or example_structures(potential)], []
+    chosen, notes = list(given or example_structures(potential)), []
     if not chosen:
         notes.append(
             "No structure was given, and the model's folder has none of this model's or head's "
@@ -200,6 +202,8 @@ def chosen_structures(
     if not given and (crystals := stand_ins(potential, chosen)):
         symbols = ", ".join(atoms.symbols[0] for atoms in crystals)
         notes.append(f"The usual crystal stands in for {symbols}.")
+        for atoms in crystals:
+            atoms.info = _inputs(potential) | {"stand_in": True}
         chosen += crystals
     if len(chosen) > MOST_STRUCTURES:
         notes.append(f"Only {MOST_STRUCTURES} of the {len(chosen)} structures were tried.")
@@ -210,8 +214,6 @@ def chosen_structures(
     seen = {symbol for atoms in chosen for symbol in atoms.symbols}
     if chosen and (absent := [s for s in potential.head_elements if s not in seen]):
         notes.append(f"No structure with {', '.join(absent)} was tried.")
-    for atoms in chosen:
-        atoms.info = _inputs(potential) | atoms.info
     return chosen, notes
 
 
@@ -234,7 +236,9 @@ def energy_curves(
         "compression": [],
         "pushes": [],
     }
-    info = structures[0].info if structures else _inputs(potential)
+    info = _inputs(potential) | (structures[0].info if structures else {})
+    if not potential.architecture.charge_spin:  # a radical's spin does not suit every dimer
+        info.pop("spin", None)
     for pair in list(dict.fromkeys(pairs))[:MOST_DIMERS]:
         _try_dimer(potential, pair, info, found)
     for count, atoms in enumerate(structures, 1):

@@ -60,7 +60,5 @@ def stand_ins(potential: Potential, examples: Sequence[Atoms]) -> list[Atoms]:
     seen = {symbol for atoms in examples for symbol in atoms.symbols}
     with suppress(ValueError, RuntimeError):
         crystals = {symbol: bulk(symbol) for symbol in potential.head_elements}
-        for atoms in crystals.values():
-            atoms.info["stand_in"] = True
         return [atoms for symbol, atoms in crystals.items() if symbol not in seen]
     return []

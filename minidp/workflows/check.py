@@ -90,7 +90,7 @@ def _given(potential: Potential, structures: Any, reading: dict[str, Any]) -> li
         else:
             raise InputError(f"structure {index} is {item!r}. Give an ase.Atoms or a file.")
     for structure in found:  # a fault of the structure must not pass for one of the model
-        potential.graph([structure])
+        potential.predict_batch([structure])
     return list(map(bare_atoms, found))
 
 
