@@ -56,7 +56,7 @@ def frame_inputs(
             found.setdefault("charge", total.round() if abs(total - total.round()) < 0.1 else total)
     if arrays and (moments := _as_numbers(arrays.get("initial_magmoms", 0))).any():
         total = moments.reshape(len(arrays["initial_magmoms"]), -1).sum(0)  # they may be vectors
-        found.setdefault("spin", np.linalg.norm(total, keepdims=True).round() + 1)
+        found.setdefault("spin", np.linalg.norm(total, axis=0, keepdims=True).round() + 1)
     return found
 
 

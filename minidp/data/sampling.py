@@ -57,7 +57,7 @@ def split(frames: Frames, fraction: float, seed: int) -> tuple[Frames, Frames]:
         if spares and len(group) >= LEAST_GROUP and not held[spares].any():
             held[spares[0]] = True
     # A model refuses what it never learnt, so the only frame to teach something must stay.
-    lessons = {index: _lessons(frames[index]) for index in np.flatnonzero(held)}
+    lessons = {index: _lessons(frames[index]) for index in np.flatnonzero(held).tolist()}
     lacking = set().union(*lessons.values())
     for index in order[~held[order]]:
         if not lacking:

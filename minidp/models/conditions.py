@@ -73,7 +73,7 @@ def charge_and_spin(structure: Structure, model: Architecture | ModelConfig) -> 
 
 
 def known_states(model: Architecture) -> tuple[Sequence[int], Sequence[int]]:
-    """The charges and spins that it accepts. An imported or an old model may record none."""
+    """The charges and spins that it accepts. One that reads none and lists none has the lowest."""
     if model.charge_spin:
         return model.known_charges or CHARGES, model.known_spins or SPINS
     dipoles = {round(charge) for head in model.heads for charge in head.dipole_charges}
@@ -90,9 +90,9 @@ def require_known_states(structures: Sequence[Structure], model: Architecture) -
         checks = [("charge", charge, charges)]
         if model.charge_spin:
             checks.append(("spin", spin, spins))
-        elif asks_for_spin(structure):  # its doublets were those that cannot be singlets
-            even = structure.lowest_spin(charge) == 1 and 1 in spins and not structure.pbc.any()
-            checks.append(("spin", spin, [s for s in spins if s != 2 or not even]))
+        elif asks_for_spin(structure):
+            lowest = spins[: structure.lowest_spin(charge)]
+            checks.append(("spin", spin, spins if model.known_spins else lowest))
         for key, value, known in checks:
             if value not in known:
                 stated = "" if key in structure.inputs else ", since it states none"

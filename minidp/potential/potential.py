@@ -315,7 +315,7 @@ class Potential:
         dipole: bool = False,
     ) -> list[Prediction]:
         if any(heads := list(map(self._head_for, structures))):
-            results = []
+            results: list[Prediction] = []
             for head, run in groupby(heads):
                 own = slice(len(results), len(results) + len(list(run)))
                 wanted = atom_stress, descriptors, neighbors and neighbors[own], novelty, dipole

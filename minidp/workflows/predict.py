@@ -13,7 +13,7 @@ from minidp.data.formats.extxyz_writer import extended, frames_file
 from minidp.data.frames import read_structures
 from minidp.data.labels import declares_other_units
 from minidp.graph import group_by_atoms, predict_atoms
-from minidp.potential import ModelLike, as_potential
+from minidp.potential import ModelLike, Potential, load
 
 _UNITS = {"energy": "eV", "forces": "eV/Angstrom", "stress": "eV/Angstrom^3"}
 
@@ -32,7 +32,9 @@ def predict(
     """Write each frame as it is, with its predictions beside it, and return how many there are."""
     if not re.fullmatch(r"(?a:([A-Za-z_]\w*)?)", prefix):
         raise InputError(f"'{prefix}' cannot start an extxyz key. Use letters, digits and _.")
-    potential, count = as_potential(model, head=reading.get("head")), 0
+    potential, count = model if isinstance(model, Potential) else load(model), 0
+    if head := reading.get("head"):  # or else each frame's own
+        potential = potential.with_head(head)
     ahead, pairs = tee(read_structures(data, reading))
     runs = group_by_atoms((len(s) for _, s in ahead), predict_atoms(potential.device))
     with frames_file(output, overwrite) as file:

@@ -7,9 +7,13 @@ from ase.io import read, write
 
 import minidp
 from minidp import InputError
+from minidp.core.storage import read_file
 from minidp.data import read_data, split
+from minidp.evaluation.curves import chosen_structures, energy_curves
+from minidp.potential.file import unpack
 from tests.helpers import (
     HEADS,
+    ROOT,
     alloy,
     assert_same,
     crystal,
@@ -79,10 +83,30 @@ def test_a_model_that_records_no_state_takes_the_neutral_and_lowest():
     assert_same(potential.predict(guessed), potential.predict(crystal()))
     potential.predict([water(charge=0, spin=1), water(spin=0), molecule("OH"), molecule("O")])
     halves = molecule("H2O", charges=[0.5, 0, 0])
-    odd = [water(spin=2), water(spin="triplet"), water(charge=0, total_charge=1), halves]
+    guessed.info["spin"] = 2
+    odd = [guessed, water(spin=2), water(spin="triplet"), water(charge=0, total_charge=1), halves]
     for atoms in [*forms_of_the_ion(), molecule("O2"), *odd]:
         with pytest.raises(InputError, match=r"structure 1: (its )?'?(charge|spin)"):
             potential.predict([water(), atoms])
+
+
+def test_a_format_3_model_accepts_the_state_of_its_examples():
+    stored = read_file(ROOT / "tests/formats/v3/conditioned.safetensors", "model")
+    stored.header["model"]["charge_spin"] = False
+    stored.header["origin"] = {
+        "examples": {"default": [{"info": {"charge": [1.0], "spin": [4.0]}}]}
+    }
+    model, _ = unpack(stored, "old", "model")
+    assert (model.known_charges, model.known_spins) == ([0, 1], [1, 2, 4])
+
+
+@pytest.mark.parametrize("charges", [[1], [-1, 0]])
+def test_check_tries_a_model_at_states_that_it_knows(tmp_path, charges):
+    frames = [water(i, charge=q) if q else water(i) for i in range(3) for q in charges]
+    potential = train(tmp_path, frames)
+    (chosen,), _ = chosen_structures(potential, [frames[-1]])
+    assert_same(potential.predict(chosen), potential.predict(frames[-1]))
+    assert energy_curves(potential, 0, [])["dimers"]
 
 
 def test_states_that_are_not_to_be_read_stop_the_run(tmp_path):
@@ -138,12 +162,16 @@ def test_a_head_refuses_an_element_that_it_saw_only_alone(tmp_path):
         potential.with_head("b").predict([alloy(0), Atoms("Ni"), alloy(1)])
 
 
-def test_a_structure_names_its_head():
+def test_a_structure_names_its_head(tmp_path):
     potential, frames = random_potential(**HEADS), [crystal() for _ in range(3)]
     for atoms, head in zip(frames, ["hybrid", "pbe", "hybrid"], strict=True):
         atoms.info["head"] = head
     for atoms, result in zip(frames, potential.predict(frames), strict=True):
         assert_same(result, potential.with_head(atoms.info["head"]).predict(crystal()))
+    write(tmp_path / "a.xyz", frames)
+    minidp.predict(potential, tmp_path / "a.xyz", tmp_path / "b.xyz")
+    written = [atoms.info["minidp_energy"] for atoms in read(tmp_path / "b.xyz", ":")]
+    assert written == pytest.approx([result.energy for result in potential.predict(frames)])
     only = random_potential(heads=[{"name": "pbe"}])
     calculator = minidp.Calculator(only, dtype="float64")
     calculator.get_forces(frames[1])

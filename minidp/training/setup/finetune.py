@@ -96,15 +96,20 @@ def _state_settings(
         return {
             k: list(dict.fromkeys([*v, *seen[k]])) for k, v in before.items() if getattr(parent, k)
         }
-    seen = states.known(config.model, reading=False)
-    moved = not {*seen["known_charges"]} <= {*before["known_charges"]}
-    moved |= not {*seen["known_spins"]} <= {*before["known_spins"], 1, 2}
+    plain = states.known(config.model, reading=False)
+    moved = not {*(plain["known_charges"] or [0])} <= {*before["known_charges"]}
+    spins = {max(spin, 2) for spin in plain["known_spins"] or [2]}  # 2 stands for the lowest
+    moved |= not spins <= {max(spin, 2) for spin in before["known_spins"]}
     idle = len(parent.heads) > 1 and any(head.name not in frames.heads for head in parent.heads)
-    reading = config.model.charge_spin or states.need_reading(config.model) or (moved and idle)
-    seen = states.known(config.model, reading)
-    if idle or not (moved or reading):  # the parent's states still hold
-        seen = {key: sorted({*values, *before[key]}) for key, values in seen.items()}
-    return {"charge_spin": reading} | seen | given
+    if config.model.charge_spin or states.need_reading(config.model) or (moved and idle):
+        seen = states.known(config.model, reading=True)
+        if idle:  # such a head's states still hold
+            seen = {key: sorted({*values, *before[key]}) for key, values in seen.items()}
+        return {"charge_spin": True} | seen | given
+    if moved:
+        return plain | given
+    same = parent.known_spins == plain["known_spins"] or max(before["known_spins"]) > 2
+    return ({} if same else {"known_spins": None}) | given
 
 
 def grown_parent(

@@ -32,7 +32,9 @@ class States:
             (charge, spin), asked = usual_state(s), asks_for_spin(s)
             lone, lowest = len(s) == 1 and not s.pbc.any(), s.lowest_spin(charge)
             twins = s.inputs.get("fparam", ())[: 2 * model.states_in_fparam]
-            self.examples.setdefault((charge, spin, lowest, asked, lone, *s.inputs, *twins), s)
+            self.examples.setdefault(
+                (charge, spin, lowest, asked, lone, s.pbc.any(), *s.inputs, *twins), s
+            )
             found["charge"].setdefault(charge, s)
             if asked or not lone:
                 found["spin"].setdefault(spin, s)
@@ -48,20 +50,21 @@ class States:
             if len(each) > 1
         }
 
-    def known(self, model: Architecture | ModelConfig, reading: bool) -> dict[str, list[int]]:
+    def known(self, model: Architecture | ModelConfig, reading: bool) -> dict[str, Any]:
         """The settings under which a model accepts these frames."""
-        examples = self.examples.values()
+        examples = list(self.examples.values())
         own = reading and (model.default_charge_spin or model.states_in_fparam)
         states = [charge_and_spin(s, model) if own else usual_state(s) for s in examples]
-        spins = {spin for _, spin in states}
-        if not reading:
-            spins = {
-                spin or s.lowest_spin(charge)
-                for s, (charge, spin) in zip(examples, states, strict=True)
-                if len(s) > 1 or s.pbc.any() or asks_for_spin(s)
-            }
-        charges = {charge for charge, _ in states}
-        return {"known_charges": sorted(charges), "known_spins": sorted(spins or {1})}
+        charges, spins = (sorted(set(each)) for each in zip(*states, strict=True))
+        if reading:
+            return {"known_charges": charges, "known_spins": spins}
+        asked = {usual_state(s)[1] for s in examples if asks_for_spin(s)}
+        molecules = [s for s in examples if len(s) > 1 and not s.pbc.any()]
+        closed = {s.lowest_spin(usual_state(s)[0]) for s in molecules} == {1}
+        return {  # None stands for neutral, and for the lowest spin
+            "known_charges": None if charges == [0] else charges,
+            "known_spins": sorted(asked) or ([1] if closed else None),
+        }
 
     def refuse(self, key: str, cure: str) -> NoReturn:
         first, second = self.differing[key]
