@@ -20,6 +20,7 @@ from minidp.data.frames import read_structures
 from minidp.graph import find_neighbors
 from minidp.interfaces.ase import Calculator
 from minidp.learning.loop import Learner
+from minidp.models.conditions import usual_state
 from minidp.potential import Potential
 
 MOST_STRUCTURES, FEWEST_ATOMS = 1000, 8
@@ -60,7 +61,9 @@ def _starts(structures: Iterable[Atoms]) -> list[Atoms]:
     for index, atoms in enumerate(structures):
         if not isinstance(atoms, Atoms) or index == MOST_STRUCTURES:
             raise InputError(f"structures: give a list of up to {MOST_STRUCTURES} ase.Atoms.")
-        find_neighbors(Structure.from_atoms(atoms, f"structure {index}"), Reach(3.0))  # it checks
+        structure = Structure.from_atoms(atoms, f"structure {index}")
+        find_neighbors(structure, Reach(3.0))  # these two check it, before a label is paid for
+        usual_state(structure)
         starts.append(atoms.copy())
         starts[-1].set_constraint()  # labels need every force
     if not starts:
