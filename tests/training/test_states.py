@@ -130,6 +130,8 @@ def test_a_parent_learns_to_read_states(tmp_path):
     assert ions.predict(frames[1]).energy == pytest.approx(-11, abs=0.1)
     with pytest.raises(InputError, match="its charge is 0"):
         ions.predict(water())
+    with pytest.raises(InputError, match="Do not freeze that"):
+        train(tmp_path / "d", frames, init_from=start, freeze=["type_embedding"])
     with pytest.raises(InputError, match="its 'fparam' differs"):
         train(tmp_path / "d", [water(i, fparam=i) for i in range(4)], init_from=start)
 

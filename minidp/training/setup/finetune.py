@@ -123,6 +123,12 @@ def grown_parent(
     if "fparam" in states.differing and not before.frame_parameters:
         states.refuse("fparam", "Remove it, or train a new model, without training.init_from.")
     settings = before.plain() | _state_settings(config, before, frames, states)
+    new = any(settings[key] != before.plain()[key] for key in _STATES) and settings["charge_spin"]
+    if new and "type_embedding" in config.training.freeze:
+        raise InputError(
+            f"training.freeze: the data has a charge or a spin that {path} does not know, and "
+            "type_embedding is where it is learnt. Do not freeze that."
+        )
     statistics = Statistics(frames, validate_architecture(settings, path))
     elements = given.get("elements", statistics.elements)
     settings["elements"] = list(dict.fromkeys([*before.elements, *elements]))
