@@ -129,3 +129,5 @@ class DataConfig(Reading):
     ] = "fit"
     """`fit` them, or fix each lone atom's energy: to the data's `isolated` atoms, or as given
     in eV, such as `{H: -13.6, O: -2041.3}`."""
+    trust_labels: bool = False
+    """Train although [the checks](checks.md) have found labels that cannot be right."""

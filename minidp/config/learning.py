@@ -1,6 +1,6 @@
 """The config of `minidp learn`."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
@@ -30,6 +30,8 @@ class LearnSettings(Section):
     """Periodic cells are scaled by up to this share of their lengths, and sheared by half of it."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Of the exploration."""
+    data: dict[Literal["trust_labels"], bool] = {}  # noqa: RUF012
+    """As for training, with only `trust_labels`."""
     model: dict[str, Any] = {}  # noqa: RUF012
     """As for training."""
     training: dict[str, Any] = {}  # noqa: RUF012

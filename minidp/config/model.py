@@ -36,13 +36,13 @@ def known_elements(symbols: list[str]) -> list[str]:
     return symbols
 
 
-def _head_name(name: str) -> str:
+def head_name(name: str) -> str:
     if not (name.isprintable() and re.fullmatch(r"\S{1,64}", name)):
         raise ValueError(f"{name[:70]!r} cannot name a head. Use up to 64 characters and no space.")
     return name
 
 
-HeadName = Annotated[str, AfterValidator(_head_name)]
+HeadName = Annotated[str, AfterValidator(head_name)]
 Activation = Annotated[str, AfterValidator(_activation)]
 Elements = Annotated[list[str], Field(min_length=1), AfterValidator(known_elements)]
 Width = Annotated[int, Field(ge=1, le=4096)]

@@ -75,8 +75,9 @@ def _label(frames: Sequence[Frame], name: str, device: torch.device) -> Label:
         values, divisor = values / sizes if target.extensive else values, tensor(sizes)
     if not target.per_atom:
         atoms = tensor(np.array([len(frame) for frame in have]))
-    if any(frame.weight_of(name) != 1 for frame in have):
-        weights = tensor(for_each_row(have, [frame.weight_of(name) for frame in have]))
+    if any(frame.weight != 1 or name in frame.label_weights for frame in have):
+        each = [np.full(target.rows(frame.structure), frame.weight_of(name)) for frame in have]
+        weights = tensor(np.concatenate(each))
     return Label(target, rows, tensor(values), divisor, atoms, weights)
 
 

@@ -14,7 +14,7 @@ from minidp.core.errors import InputError
 from minidp.core.structure import frame_name
 from minidp.core.targets import TARGETS
 from minidp.core.units import STRESSES
-from minidp.data.formats import ase, deepmd, dft, extxyz, force_fields
+from minidp.data.formats import ase, deepmd, dft, extxyz, force_fields, pymatgen
 from minidp.data.formats.steps import Step, explain
 from minidp.data.frame import WHERE, Entry, listed, warn
 from minidp.data.labels import candidates, quantity_of
@@ -25,6 +25,8 @@ READERS: dict[str, Callable[[File], Iterator[Entry | Step]]] = {
     "extxyz": extxyz.read_extxyz,
     "db": ase.read_database,
     "json": ase.read_database,
+    "aselmdb": ase.read_database,
+    "pymatgen": pymatgen.read_pymatgen,
     "qbox": ase.read_qbox,
     "deepmd": deepmd.read_folder,
     "hdf5": deepmd.read_hdf5,
@@ -41,7 +43,7 @@ READERS: dict[str, Callable[[File], Iterator[Entry | Step]]] = {
     "npz": force_fields.read_npz,
 }
 _TITLES = {"mtp": "MLIP's (MTP) .cfg", "npz": "MD17's or sGDML's .npz", "hdf5": "DeePMD HDF5"}
-_SURELY_DATA = ("extxyz", "deepmd")  # so a fault is an error, even where they are met in a folder
+_SURELY_DATA = ("extxyz", "deepmd", "aselmdb")  # so a fault is an error, in a folder too
 _LISTED = 10  # frames in a message, and files that gave none
 _UNCONVERGED = f"an SCF did not converge. To keep such frames, set keep_unconverged=true {WHERE}."
 # For each folder, its VASP steps' files and scaled positions, by energy in steps of 0.1 meV.

@@ -12,6 +12,7 @@ from minidp.core.structure import Structure
 
 CONVERGED = "scf_converged"  # a key that is false in a frame whose labels are not to be trusted
 WHERE = "in the config's `data`, or with --read"  # a setting for reading is given
+Weight = float | np.ndarray
 
 
 def warn(where: object, problem: str) -> None:
@@ -36,9 +37,9 @@ class Entry:
         # Not get_forces(), which gives zeros for fixed atoms.
         for key, value in {**atoms.arrays, **getattr(atoms.calc, "results", {})}.items():
             if key in found and not np.array_equal(found[key], value):
-                found[f"info_{key}"] = found[key]
-                problem = f"the '{key}' in its info differs from that in its arrays or results"
-                warn(source, f"{problem}, and is read as 'info_{key}'.")
+                found[f"info_{key}"] = found[
+                    key
+                ]  # a label then has two keys, and one must be chosen
             found[key] = value
         del found["numbers"], found["positions"]
         structure = Structure.from_atoms(atoms, source, index)
@@ -59,8 +60,9 @@ class Frame:
     group: str  # its config_type, or else its data set
     keys_used: tuple[str, ...]  # where the labels and weights came from
     keys_seen: tuple[str, ...]  # everything that the source holds, for error messages
-    label_weights: Mapping[str, float] = field(default_factory=dict)  # those that are not 1
-    head: str | None = None  # its level of theory, where its source names one
+    # Those that are not 1. A label of atoms may have one for each.
+    label_weights: Mapping[str, Weight] = field(default_factory=dict)
+    head: str | None = None  # its level of theory, where it or its source names one
 
     def __len__(self) -> int:
         return len(self.structure)
@@ -73,7 +75,7 @@ class Frame:
     def forces(self) -> np.ndarray | None:
         return self.labels.get("forces")
 
-    def weight_of(self, label: str) -> float:
+    def weight_of(self, label: str) -> Weight:
         return self.weight * self.label_weights.get(label, 1.0)
 
 

@@ -3,23 +3,27 @@
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, groupby
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ase.data import chemical_symbols
 
 from minidp.config import DataConfig, Reading, Source, validate
+from minidp.config.model import head_name
 from minidp.core import log
 from minidp.core.errors import InputError
-from minidp.core.files import PathLike
+from minidp.core.files import PathLike, remove_partial_files, writing
+from minidp.core.locks import locked
 from minidp.core.structure import Structure
 from minidp.core.targets import TARGETS
 from minidp.data.cache import MappedFrames, cache_path, stamp, write_cache
 from minidp.data.entries import read_entries
-from minidp.data.frame import Entry, Frame
+from minidp.data.frame import Entry, Frame, listed
 from minidp.data.labels import in_angstrom, labelled_frame
 from minidp.data.sources import File, find_files
 
@@ -30,10 +34,16 @@ Data = PathLike | Sequence[PathLike | Mapping[str, Any]]
 
 
 class Frames:
-    """A sequence of frames, or a selection from one."""
+    """A sequence of frames, or a selection from one. `renamed` gives some heads other names."""
 
-    def __init__(self, store: list[Frame] | MappedFrames, chosen: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        store: list[Frame] | MappedFrames,
+        chosen: np.ndarray | None = None,
+        renamed: Mapping[str | None, str | None] | None = None,
+    ) -> None:
         self._store, self.mapped = store, isinstance(store, MappedFrames)
+        self._renamed = renamed or {}
         sizes = np.array([len(f) for f in store], int) if isinstance(store, list) else store.sizes
         self._chosen = np.arange(len(sizes), dtype=np.int32) if chosen is None else chosen
         self.sizes = sizes[self._chosen]
@@ -42,7 +52,9 @@ class Frames:
         return len(self._chosen)
 
     def __getitem__(self, index: int) -> Frame:
-        return self._store[int(self._chosen[index])]
+        frame = self._store[int(self._chosen[index])]
+        head = self._renamed.get(frame.head, frame.head)
+        return frame if head == frame.head else replace(frame, head=head)
 
     def __iter__(self) -> Iterator[Frame]:
         return map(self.__getitem__, range(len(self)))
@@ -69,14 +81,33 @@ class Frames:
         return any(label in frame.labels for frame in self)
 
     def select(self, which: np.ndarray) -> "Frames":
-        return Frames(self._store, self._chosen[which])
+        return Frames(self._store, self._chosen[which], self._renamed)
+
+    def with_heads(self, renamed: Mapping[str | None, str | None]) -> "Frames":
+        return Frames(self._store, self._chosen, renamed)
+
+
+def _check_heads(frame: Frame, named: set[str], setting: str | None) -> None:
+    """A setting may rename the one head that a file has `named`, but not join several."""
+    if setting and len(named) > 1:
+        raise frame.structure.error(
+            f"the file names the heads {listed(sorted(named))}, which the setting head={setting} "
+            "would make one. Remove that setting, or split the file."
+        )
+    try:
+        head_name(str(frame.head))
+    except ValueError as error:
+        raise frame.structure.error(str(error)) from error
 
 
 def _parse(files: Sequence[File], notes: list[str]) -> Iterator[Frame]:
     for file, pairs in groupby(read_entries(files), lambda pair: pair[0]):
-        used, count = dict[str, None](), 0
+        used, heads, count = dict[str, None](), set[str](), 0
         for _, entry in pairs:
             frame = labelled_frame(entry, file.source)
+            if (head := frame.structure.head) and head not in heads:
+                heads.add(head)
+                _check_heads(frame, heads, file.source.head)
             used |= dict.fromkeys(frame.keys_used)
             count += 1
             yield frame
@@ -105,15 +136,21 @@ def _kept_warnings() -> Iterator[dict[str, None]]:
             warnings.warn(message, stacklevel=2)
 
 
+def _cached(path: Path, current: str, problems: dict[str, None]) -> MappedFrames | None:
+    with suppress(OSError, ValueError, KeyError, TypeError):  # it is absent, stale or cut off
+        cached = MappedFrames(path, current)
+        log.info(f"Reading the parsed copy in {path}")
+        for note in cached.header["notes"][:_NOTES_KEPT]:
+            log.info(note)
+        problems |= cached.header["warnings"]
+        return cached
+    return None
+
+
 def _load(files: Sequence[File]) -> list[Frame] | MappedFrames:
     path, current = cache_path(files), stamp(files)
-    with _kept_warnings() as problems:
-        with suppress(OSError, ValueError, KeyError, TypeError):  # it is absent, stale or cut off
-            cached = MappedFrames(path, current)
-            log.info(f"Reading the parsed copy in {path}")
-            for note in cached.header["notes"][:_NOTES_KEPT]:
-                log.info(note)
-            problems |= cached.header["warnings"]
+    with _kept_warnings() as problems, ExitStack() as stack:
+        if cached := _cached(path, current, problems):
             return cached
         notes: list[str] = []
         parsed, frames, atoms = _parse(files, notes), [], 0
@@ -121,6 +158,12 @@ def _load(files: Sequence[File]) -> list[Frame] | MappedFrames:
             frames.append(frame)
             atoms += len(frame)
             if len(frames) > FRAMES_IN_MEMORY or atoms > ATOMS_IN_MEMORY:
+                with writing(path, "Set MINIDP_CACHE to another folder."):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    stack.enter_context(locked(path.with_suffix(".lock"), wait=True))
+                    if cached := _cached(path, current, problems):  # another rank has written it
+                        return cached
+                    remove_partial_files(path)
                 log.info(f"Keeping a parsed copy in {path}. MINIDP_CACHE sets the folder.")
                 header = {"stamp": current, "notes": notes, "warnings": problems}
                 write_cache(path, chain(frames, parsed), header)

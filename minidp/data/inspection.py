@@ -2,7 +2,7 @@
 
 import hashlib
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,7 +29,7 @@ OUTLIER_SPREADS, FAR_ENERGY, FAR_FORCE = 10, 0.5, 5.0
 
 class _Inspection:
     def __init__(self, cutoff: float) -> None:
-        self.reach, self.sample = Reach(cutoff), Sample()
+        self.reach, self.samples = Reach(cutoff), defaultdict[str | None, Sample](Sample)
         self.atoms, self.frames_with = Counter[int](), Counter[int]()
         self.neighbors = Counter[int]()
         self.periodicity, self.keys = Counter[str](), Counter[str]()
@@ -43,6 +43,7 @@ class _Inspection:
         self.names: list[str] = []
         self.numbers: list[np.ndarray] = []
         self.energies, self.forces = array("d"), array("d")
+        self.heads: list[str | None] = []
 
     def suspect(self, kind: str, frame: str, problem: str) -> None:
         self.suspect_counts[kind] += 1
@@ -70,18 +71,19 @@ class _Inspection:
         self.keys.update(keys)
         for label in TARGETS:
             self.labels[label].update(candidates(label, keys, getattr(source, f"{label}_key")))
-        energy = force = np.nan
+        energy, force, head = np.nan, np.nan, None
         try:
             frame = labelled_frame(entry, source)
         except StructureError as error:  # such as two keys that could be the energy
             self.suspect("labels", error.name, error.problem)
         else:
-            self.sample.add(frame)
+            self.samples[head := frame.head].add(frame)
             energy = np.nan if frame.energy is None else frame.energy
             if frame.forces is not None:
                 force = float(np.linalg.norm(frame.forces, axis=1).max(initial=0))
         self.energies.append(energy)
         self.forces.append(force)
+        self.heads.append(head)
 
     def _add_geometry(self, s: Structure) -> None:
         try:
@@ -105,14 +107,15 @@ class _Inspection:
         if shares[edge := shares.argmin()] < OVERLAP:
             self.suspect("overlap", s.name, f"atoms {pair(edge)} are {lengths[edge]:.3f} Å apart")
 
-    def find_outliers(self) -> None:
-        energies = np.array(self.energies)
+    def find_outliers(self, head: str | None) -> None:
+        chosen = np.array([own == head for own in self.heads])
+        energies, forces = np.where(chosen, [self.energies, self.forces], np.nan)
         energies[[len(own) < 2 for own in self.numbers]] = np.nan  # a lone atom is far by nature
         gaps = energy_gaps(self.numbers, energies, np.flatnonzero(np.isfinite(energies)))
         for index in _outliers(gaps, FAR_ENERGY):
             problem = f"its energy is {gaps[index]:.3g} eV/atom from its composition's"
             self.suspect("outlier", self.names[index], problem)
-        for index in _outliers(np.array(self.forces), FAR_FORCE):
+        for index in _outliers(forces, FAR_FORCE):
             problem = f"it has a force of {self.forces[index]:.3g} eV/Å"
             self.suspect("outlier", self.names[index], problem)
 
@@ -137,9 +140,13 @@ def inspect_data(sources: Sequence[Source], cutoff: float) -> dict[str, Any]:
     inspection, files = _Inspection(cutoff), find_files(sources)
     for file, entry in read_entries(files):
         inspection.add(entry, file.source)
-    inspection.find_outliers()
-    for found in check(inspection.sample, sources, cutoff):
-        inspection.suspect("physics", found.where, found.problem)
+    problems = []
+    for head, sample in inspection.samples.items():  # their labels need not agree
+        inspection.find_outliers(head)
+        for found in check(sample, [s for s in sources if s.head in (None, head)], cutoff):
+            inspection.suspect("physics", found.where, found.problem)
+            if found.sure and found.label != "cutoff":  # which here only counts neighbours
+                problems.append(str(found))
     return {
         "files": len(files),
         "frames": len(inspection.names),
@@ -156,4 +163,5 @@ def inspect_data(sources: Sequence[Source], cutoff: float) -> dict[str, Any]:
         "neighbors": _range(inspection.neighbors),
         "suspect_counts": dict(inspection.suspect_counts),
         "suspects": inspection.suspects,
+        "problems": problems,
     }

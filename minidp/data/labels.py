@@ -11,11 +11,12 @@ import numpy as np
 from ase.stress import full_3x3_to_voigt_6_stress
 
 from minidp.config import Source
+from minidp.config.model import DEFAULT_HEAD
 from minidp.core.errors import StructureError
 from minidp.core.structure import Structure
 from minidp.core.targets import NO_PERIODIC_DIPOLE, TARGETS, voigt_places
 from minidp.core.units import ENERGIES, LENGTHS, unit_name
-from minidp.data.frame import WHERE, Entry, Frame, warn
+from minidp.data.frame import WHERE, Entry, Frame, Weight, warn
 
 LARGEST = 1e100  # so that squares and their sums stay finite
 _NO_VIRIAL = -1e6  # in every component: GPUMD's placeholder
@@ -24,7 +25,7 @@ _FOREIGN_UNITS = {
     "energy": r"(?i)hartree|bohr|rydberg|kcal|kj|atomic|real|\b(ha|ry|a\.?u|mev|mole?)\b",
     "stress": r"(?i)\b([gm]pa|k?bars?)\b",
 }
-_ORIGIN = "(ref|dft|qm|tot|total)"
+_ORIGIN = "(ref|dft|qm|tot|total|info)"
 # ASE has these for each atom, and other programs for the frame.
 _PLURALS = {"energy": "energies", "stress": "stresses"}
 # What a unit's or a weight's key may call each quantity, where a label's usual keys will not do.
@@ -78,7 +79,7 @@ class _Label:
     written: np.ndarray  # in the file's units
     size: float  # of that unit, with its sign
     value: np.ndarray
-    weight: float
+    weight: Weight
 
     def rounding(self) -> float:
         """Half of the last decimal that was printed. Zeros at the end are unseen, so at least 2."""
@@ -157,30 +158,37 @@ def _numbers(structure: Structure, key: str, value: Any, *sizes: int) -> np.ndar
     return array
 
 
-def _weight(entry: Entry, key: str | None) -> float:
+def _weight(entry: Entry, key: str | None, per_atom: bool = False) -> Weight:
     if key is None or key not in entry.found:
         return 1.0
     value = np.asarray(entry.found[key])
     numeric = value.dtype.kind in "fiu" and value.size
     if not (numeric and value.min() >= 0 and value.max() < LARGEST):
         raise entry.structure.error(f"the weight '{key}' is {value}. Make it a number from 0 up.")
-    if value.min() != value.max():
-        problem = f"'{key}' is not used, since a weight must be one number for the frame."
-        warn(entry.structure.source, problem)
-        return 1.0
-    return float(value.min())
+    if value.min() == value.max():
+        return float(value.min())
+    if per_atom and value.size in (len(entry.structure), 3 * len(entry.structure)):
+        rows = value.reshape(len(entry.structure), -1).astype(float)
+        if (rows == rows[:, :1]).all():
+            return rows[:, 0]
+    raise entry.structure.error(
+        f"the weight '{key}' is several numbers. Make it one for the frame, or rename it. Only "
+        "forces_weight may have one for each atom."
+    )
 
 
-def _label_weight(entry: Entry, source: Source, label: str, key: str) -> float:
+def _label_weight(entry: Entry, source: Source, label: str, key: str) -> Weight:
     keys, quantity = tuple(entry.found), quantity_of(label, key)
     place = _companion("weight", quantity, key, keys)
     if not place and label == "stress":  # zeros are a placeholder under either name's weight
         other = _companion("weight", "virial" if quantity == "stress" else "stress", "", keys)
         place = other if other and not np.any(entry.found[key]) else None
-    return 1.0 if place == source.weight_key else _weight(entry, place)
+    if not place and label == "forces":
+        place = "atom_pref"  # DeePMD-kit's
+    return 1.0 if place == source.weight_key else _weight(entry, place, TARGETS[label].per_atom)
 
 
-def _read(entry: Entry, source: Source, label: str, key: str, weight: float) -> _Label | None:
+def _read(entry: Entry, source: Source, label: str, key: str, weight: Weight) -> _Label | None:
     structure, target, quantity = entry.structure, TARGETS[label], quantity_of(label, key)
     shape, rows = target.shape(structure), target.rows(structure)
     sizes = [6 * rows, 9 * rows] if target.rank == 2 else [math.prod(shape)]
@@ -220,7 +228,7 @@ def _choose(entry: Entry, source: Source, label: str) -> _Label | None:
     if not names or (target.periodic and not (structure.pbc.any() and structure.volume)):
         return None  # files often hold a stress of zeros for molecules
     weights = {key: _label_weight(entry, source, label, key) for key in names}
-    names = [key for key in names if weights[key]]
+    names = [key for key in names if np.any(weights[key])]
     labels = list(filter(None, (_read(entry, source, label, key, weights[key]) for key in names)))
     if not labels or len(names) == 1:
         return labels[0] if labels else None
@@ -281,7 +289,7 @@ def labelled_frame(entry: Entry, source: Source) -> Frame:
     place = source.weight_key or next(iter(usual), None)
     if not source.weight_key and place == "weight" and isinstance(entry.found[place], str):
         place = None
-    if (weight := _weight(entry, place)) != 1:
+    if (weight := float(_weight(entry, place))) != 1:
         used.append(str(place))
     kind = next((str(entry.found[key]) for key in keys if key.lower() == "config_type"), None)
     labels = {name: label.value for name, label in chosen.items()}
@@ -289,6 +297,7 @@ def labelled_frame(entry: Entry, source: Source) -> Frame:
     order = orders.get(kind or entry.data_set or "") if isinstance(orders, dict) else orders
     if order and "stress" in labels and not entry.known_units:
         labels["stress"] = labels["stress"][voigt_places(order)]
+    head = DEFAULT_HEAD if structure.head == "Default" else structure.head  # MACE's spelling
     return Frame(
         structure,
         labels=labels,
@@ -296,6 +305,6 @@ def labelled_frame(entry: Entry, source: Source) -> Frame:
         group=kind or entry.data_set or structure.source,
         keys_used=tuple(used),
         keys_seen=keys,
-        label_weights={name: x.weight for name, x in chosen.items() if x.weight != 1},
-        head=source.head,
+        label_weights={name: x.weight for name, x in chosen.items() if np.any(x.weight != 1)},
+        head=source.head or head,
     )

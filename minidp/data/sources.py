@@ -27,6 +27,7 @@ _SUFFIXES |= {".aselmdb": "aselmdb"}
 # Each starts a line, so that a script that mentions it does not count.
 _CONTENTS = {
     "extxyz": r"(?<=\A\n)\s*\d+\s*\n.*\b(?i:lattice|properties)\s*=",
+    "pymatgen": r'(?<=\A\n)\s*[\[{](?s:.*)("sites"\s*:\s*\[|"pymatgen.core.structure")',
     "vasp-out": r" POTCAR:  ",
     "vasp-xml": r"(<\?xml.*>)? *<modeling>",
     "espresso-out": r" +Program PWSCF +v",
@@ -50,7 +51,7 @@ _NAMES = {
 }
 _NOT_DATA = re.compile(
     r"\..*|.*(~|\.bak|\.orig|\.py|\.sh|\.png)|vasp(out|wave|in)\.h5|thumbs\.db"
-    r"|(wfc|charge-density).*"
+    r"|(wfc|charge-density).*|metadata\.npz"
     r"|.*-(frc|vel)-\d+\.xyz",  # CP2K's forces and velocities, in the place of positions
     re.IGNORECASE,
 )
@@ -75,15 +76,13 @@ ADVICE = {
     "abacus/md, naming the job's folder.",
     "qe-cp": f"this is cp.x's output. {_DPDATA} format=dpdata:qe/cp/traj, naming the prefix of "
     "its .in, .pos, .for and .evp files.",
-    "aselmdb": "this is ASE's LMDB. After `pip install ase-db-backends`, write it as a .db or "
-    ".extxyz file with `ase convert`.",
     "unknown": "its format is not recognised: it does not start with a number of atoms, as extxyz "
     "does. Set `format` to one of ASE's (ase info --formats), or to dpdata: and one of dpdata's.",
 }
 # Beside other data these are often copies of it, or a force field's results.
-ONLY_BY_NAME = ("lammps-dump-text", "mtp", "runnerdata", "npz")
+ONLY_BY_NAME = ("lammps-dump-text", "mtp", "runnerdata", "npz", "pymatgen")
 # The formats whose numbers may be in any unit. The others have their own, which are converted.
-ANY_UNITS = {*ONLY_BY_NAME, "extxyz", "traj", "db", "json", "deepmd", "hdf5", "lmdb"}
+ANY_UNITS = {*ONLY_BY_NAME, "extxyz", "traj", "db", "json", "aselmdb", "deepmd", "hdf5", "lmdb"}
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -99,14 +99,24 @@ def write_page(path: PathLike, model: str, potential: Potential, found: Any, **p
     pages = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
     pages.globals.update(shown=shown, with_unit=with_unit)
     parts |= {"architecture": potential.architecture, "physics": _picture(_physics, found)}
+    settings = potential.origin.get("data")
+    parts["trusted"] = isinstance(settings, dict) and settings.get("trust_labels")
     page = pages.get_template("report.html").render(model=model, found=found, **parts)
     write_atomically(path, page.encode(errors="replace"))
 
 
-def write_report(path: PathLike, model: str, data: str, breakdown: Breakdown, curve: Any) -> None:
+def write_report(
+    path: PathLike,
+    model: str,
+    data: str,
+    breakdown: Breakdown,
+    curve: Any,
+    problems: Sequence[str] = (),
+) -> None:
+    """`problems` are those of the labels that it was measured on."""
     potential = breakdown.potential.with_head(next(iter(breakdown.overall.heads), None))
     found = energy_curves(potential, CURVE_SECONDS)
     curves = _picture(_learning_curves, curve)
     parity = _picture(_parity, breakdown.points)
     parts = {"data": data, "breakdown": breakdown, "curves": curves, "parity": parity}
-    write_page(path, model, potential, found, **parts)
+    write_page(path, model, potential, found, problems=problems, **parts)

@@ -169,7 +169,7 @@ class Learner:
     def _config(self, training: dict[str, Any], **data: Any) -> Config:
         given = self.settings
         sections = {
-            "data": {"train": self.folder.path / "labels.extxyz", **data},
+            "data": {"train": self.folder.path / "labels.extxyz", **data} | given.data,
             "model": given.model,
             "training": given.training | training,
             "ops": given.ops,

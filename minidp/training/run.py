@@ -27,7 +27,6 @@ from minidp.training.schedule import Position, counted_start
 from minidp.training.setup.defaults import complete_settings
 from minidp.training.setup.element_energies import LoneAtoms
 from minidp.training.setup.frames import training_frames
-from minidp.training.setup.heads import name_heads
 from minidp.training.setup.initial_model import initial_model, mark_trained
 from minidp.training.signals import deferred_signals
 from minidp.training.snapshots import Snapshots
@@ -53,8 +52,9 @@ def _describe(trainer: Trainer) -> None:
 
 def _trainer(config: Config, folder: RunFolder, ranks: Ranks, resume: bool) -> Trainer:
     checkpoint = Checkpoint(folder.checkpoint) if resume else None
-    config = checkpoint.resumed(config) if checkpoint else name_heads(config)
-    everything, train_frames, valid_frames = training_frames(config)
+    config = checkpoint.resumed(config) if checkpoint else config
+    resumed = checkpoint.model if checkpoint else None
+    everything, train_frames, valid_frames = training_frames(config, resumed)
     data = fingerprint(train_frames, valid_frames)
     if checkpoint:
         checkpoint.learn_states(train_frames, valid_frames)

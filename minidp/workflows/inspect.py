@@ -33,7 +33,8 @@ def _head(potential: Potential) -> dict[str, Any]:
 def inspect(source: Data | Potential, *, cutoff: float = 5.0, **reading: Any) -> dict[str, Any]:
     """A model's elements, config and origin; or data's frames, labels, distances and suspects.
 
-    Neighbours are counted within `cutoff` Å. `reading` is as in `minidp.test`.
+    Data's `problems` are the labels that cannot be right, which would stop training. Neighbours
+    are counted within `cutoff` Å. `reading` is as in `minidp.test`.
     """
     if not isinstance(source, Potential):
         if not is_model(source):

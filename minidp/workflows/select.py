@@ -18,6 +18,7 @@ from minidp.core.structure import Structure
 from minidp.core.targets import TARGETS
 from minidp.data import Data
 from minidp.data.formats.extxyz_writer import extended, frames_file
+from minidp.data.formats.force_fields import DUMPED
 from minidp.data.frame import Entry
 from minidp.data.frames import read_structures
 from minidp.learning.picking import diverse, summary
@@ -25,6 +26,7 @@ from minidp.potential import ModelLike, Prediction, as_potential
 from minidp.potential.ensemble import Ensemble, force_deviations, mean
 
 LOW, HIGH, NOVELTY = 0.05, 0.5, (1.0, 10.0)
+SIX_DIGITS = 2e-4  # eV/Å that a force moves, for each Å of a position that is printed so
 CANDIDATES = 5000  # kept in memory, as a seeded sample; or ten for each frame that is wanted
 _LABEL = re.compile("|".join(["energies|stresses", *(t.keys for t in TARGETS.values())]), re.I)
 
@@ -48,12 +50,15 @@ def window(
 
 def _is_predicted(entry: Entry, results: Sequence[Prediction]) -> bool:
     """Whether a frame's labels came from a model: by its calculator, or by being one's."""
-    if getattr(entry.atoms and entry.atoms.calc, "name", "") == "minidp":
+    # A dump's forces are a force field's, often with a thermostat's added.
+    if getattr(entry.atoms and entry.atoms.calc, "name", "") in ("minidp", DUMPED):
         return True
     name = "forces" if "forces" in entry.found else "energy"
     given = np.squeeze(entry.found.get(name, np.nan))
     predicted = (getattr(result, name) for result in [*results, mean(results)])
-    return any(np.shape(x) == given.shape and np.allclose(x, given, 0, 2e-4) for x in predicted)
+    errors = (np.abs(x - given).max() for x in predicted if np.shape(x) == given.shape)
+    rounded = SIX_DIGITS * np.abs(entry.structure.positions).max() if name == "forces" else 0
+    return any(error < 2e-4 + rounded for error in errors)
 
 
 def select(

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from minidp.config import DataConfig, Reading, Source, validate
+from minidp.config.model import DEFAULT_HEAD
 from minidp.core.errors import InputError
 from minidp.core.files import PathLike, require_new
 from minidp.data import Data, Dataset, Frame, Frames, read_frames, require_label
 from minidp.data.checks import Sample, check, label_settings, source_of
-from minidp.data.checks.common import Settings, flag
+from minidp.data.checks.common import Finding, Settings, flag
 from minidp.data.checks.pairs import misfit
 from minidp.data.checks.readings import factor
 from minidp.data.frames import as_sources
@@ -51,14 +52,14 @@ def _fits_better(potential: Potential, frames: list[Frame], now: Settings, cure:
     return False
 
 
-def _doubts(potential: Potential, frames: Frames, sources: Sequence[Source]) -> Iterator[str]:
+def _doubts(potential: Potential, frames: Frames, sources: Sequence[Source]) -> Iterator[Finding]:
     """What the checks find; and the settings of the model's training, where they seem missing."""
     sample = Sample()
     for frame in frames:
         sample.add(frame)
     energies = dict(zip(potential.elements, potential.element_energies.tolist(), strict=True))
-    findings = check(sample, sources, potential.cutoff, (energies, "the model's element energies"))
-    yield from map(str, findings)
+    whose = energies, "the model's element energies", "test on labels computed as the model's were"
+    yield from (findings := check(sample, sources, potential.cutoff, whose))
     if not (trained := [s for s in _training_sources(potential) if label_settings(s)]):
         return
     chosen = [(source_of(frame, sources), frame) for _, frame in sample.chosen()]
@@ -66,13 +67,33 @@ def _doubts(potential: Potential, frames: Frames, sources: Sequence[Source]) -> 
         own, now = [frame for s, frame in chosen if s is source], label_settings(source)
         for theirs in {repr(s): s for s in map(label_settings, trained)}.values():
             cure = {key: value for key, value in theirs.items() if key not in now}
-            found = any(key.startswith(finding.label) for key in cure for finding in findings)
+            found = any(key.startswith(f.label) and f.sure for key in cure for f in findings)
             if cure and (found or (own and _fits_better(potential, own, now, cure))):
                 flags = " ".join(f"--read {flag(*item)}" for item in cure.items())
-                yield (
-                    f"{source.path}: the model's training data was read with other settings, "
-                    f"which this likely needs too. Add {flags}."
-                )
+                problem = "the model's training data was read with other settings, which this "
+                yield Finding("settings", source.path, f"{problem}likely needs too. Add {flags}.")
+
+
+def _at_heads(potential: Potential, frames: Frames, sources: Sequence[Source]) -> Frames:
+    """With the heads that frames name themselves made the model's."""
+    given = {source.head for source in sources}
+    if not (own := [head for head in frames.heads if head not in given]):
+        return frames
+    if potential.chosen_head or potential.heads == [DEFAULT_HEAD]:
+        if len(own) == 1:
+            return frames.with_heads({own[0]: None})
+        raise frames.by_head[own[1]][0].structure.error(
+            f"it names the head '{own[1]}' and others '{own[0]}', but one head is being tested. "
+            "Split the file; or for a model that has them all, choose no head."
+        )
+    default = DEFAULT_HEAD if DEFAULT_HEAD in potential.heads else None
+    for head in own:
+        if head not in (DEFAULT_HEAD, *potential.heads):
+            raise frames.by_head[head][0].structure.error(
+                f"it names the head '{head}', and {potential.source} has "
+                f"{', '.join(potential.heads)}. Correct it, or choose one with --head NAME."
+            )
+    return frames.with_heads({None: default, DEFAULT_HEAD: default})
 
 
 def test(
@@ -85,29 +106,33 @@ def test(
 ) -> Metrics:
     """`frames`, and the MAE and RMSE of each label in ASE's units; None for an absent label.
 
+    `problems` lists the labels that cannot be right, each with its cure.
     `report` is an HTML file to write. `reading` takes the config's keys for reading data, such as
-    `energy_key` and `head`. Where sources name the heads of a model of several, `heads` has each
-    one's errors.
+    `energy_key` and `head`. Where sources or frames name the heads of a model of several, `heads`
+    has each one's errors.
     """
     if report:
         require_new(report, overwrite)
     potential = model if isinstance(model, Potential) else load(model)
     sources = as_sources(data, reading)
-    heads = {source.head: potential.with_head(source.head) for source in sources}
-    frames = read_frames(sources, Reading())
+    frames = _at_heads(potential, read_frames(sources, Reading()), sources)
     if not any(frame.keys_used for frame in frames):
         require_label(frames, "energy", "Name the labels, as in --read energy_key=NAME.")
+    problems = []
     for head, own in frames.by_head.items():
-        for doubt in _doubts(heads[head], own, [s for s in sources if s.head == head]):
-            warnings.warn(doubt, stacklevel=2)
+        theirs = [source for source in sources if source.head in (None, head)]
+        for doubt in _doubts(potential.with_head(head), own, theirs):
+            warnings.warn(str(doubt), stacklevel=2)
+            problems += [str(doubt)] if doubt.sure else []
     dataset = Dataset(frames, potential.reach, cache=False)
     if not report:
-        return measure(potential, dataset).metrics()
+        return measure(potential, dataset).metrics() | {"problems": problems}
     from minidp.evaluation.report import write_report
 
     breakdown, paths = Breakdown(potential, dataset), ", ".join(source.path for source in sources)
-    write_report(report, potential.source, paths, breakdown, potential.origin.get("curve"))
-    return breakdown.overall.metrics()
+    curve = potential.origin.get("curve")
+    write_report(report, potential.source, paths, breakdown, curve, problems)
+    return breakdown.overall.metrics() | {"problems": problems}
 
 
 test.__test__ = False  # type: ignore[attr-defined]  # or pytest collects it where it is imported

@@ -33,6 +33,7 @@ def test_train_then_test(config, capsys):
     assert main(["test", "run/model.safetensors", "train.extxyz", "--json"]) == 0
     errors = json.loads(capsys.readouterr().out)
     labels = ("energy", "forces", "stress")
+    assert errors.pop("problems") == []
     assert list(errors) == ["frames", *(f"{k}_{kind}" for k in labels for kind in ("mae", "rmse"))]
     assert main(["test", "run", "*.extxyz", "--ops", "kernels=torch"]) == 0
     table = [line.split() for line in capsys.readouterr().out.splitlines()]

@@ -7,15 +7,15 @@ import warnings
 import numpy as np
 import pytest
 from ase import Atoms, units
-from ase.build import bulk
+from ase.build import bulk, molecule
 from ase.io import read, write
 
 import minidp
-from minidp.cli import main
 from minidp.config import Source
 from minidp.data import read_data
-from minidp.data.checks import Sample, check
+from minidp.data.checks import Sample, check, twins
 from minidp.data.checks.sample import CHOSEN_FRAMES, KEPT_FRAMES
+from minidp.training.setup import frames as setup
 from tests.helpers import ROOT, SHARED, alloy, labelled, methanol, needs_shared, small_run
 
 
@@ -56,6 +56,11 @@ def found(data, **reading):
     return [f"{s['frame']}: {s['problem']}" for s in suspects if s["kind"] == "physics"]
 
 
+def problems(frames):
+    write("a.xyz", frames)
+    return minidp.inspect("a.xyz")["problems"]
+
+
 def warned(call, *arguments, **options):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -71,6 +76,7 @@ def follow_the_advice(message):
     return read_data("a.xyz", **apply_overrides({}, [word for word in words if "=" in word]))
 
 
+LABELS = "energy", "forces", "stress"
 SWAPPED = [0, 1, 2, 4, 3, 5]
 FAULTS = {
     "forces_sign=-1": {"forces": -1},
@@ -110,6 +116,11 @@ def test_atomic_units_agree_with_each_other_but_not_with_covalent_bonds(length):
     assert "energy_unit=Hartree with forces_unit=Hartree/Bohr" in message
 
 
+def test_atomic_units_in_a_metal():
+    (message,) = problems(spoilt(copper(), **dict.fromkeys(LABELS, 1 / units.Hartree)))
+    assert "energy_unit=Hartree" in message
+
+
 @pytest.mark.parametrize("wrong", ["strained", "hot"])
 def test_shears_exchanged_in_one_group(wrong):
     def groups():
@@ -144,7 +155,7 @@ def test_only_the_wrong_source_is_named_and_a_wrong_setting_is_undone():
     ],
 )
 def test_one_frame_is_enough_for_an_impossible_size(fault, cure):
-    (message,) = found(spoilt(copper(1), **fault))
+    (message,) = problems(spoilt(copper(1), **fault))
     assert cure in message
 
 
@@ -157,6 +168,7 @@ def test_a_far_energy_is_found_among_many_frames():
         sample.add(frame)
     assert len(sample.kept()) < 1.1 * KEPT_FRAMES and len(sample.chosen()) == CHOSEN_FRAMES
     (finding,) = check(sample, [Source(path="*.xyz")], 5.0)
+    assert finding.sure
     assert finding.where == "b.xyz, frame 0" and "exactly 0" in finding.problem
 
 
@@ -191,6 +203,51 @@ def test_sound_data_draws_nothing(case):
         assert not found(frames[:count])
 
 
+def scaled(atoms, scales, rattle, keep=LABELS):
+    frames = [atoms.copy() for _ in scales]
+    for seed, (own, scale) in enumerate(zip(frames, scales, strict=True)):
+        own.cell, own.positions = own.cell * scale, own.positions * scale
+        own.rattle(rattle, seed=seed)
+    return [labelled(own, keep) for own in frames]
+
+
+CELL = bulk("Cu", cubic=True) * (2, 1, 1)
+EXTREME = {
+    "as if in Bohr": lambda: scaled(CELL, [1.8] * 6, 0.1),
+    "a molecule as if in Bohr": lambda: scaled(methanol(), [1.7] * 6, 0.05),
+    "as if in GPa": lambda: scaled(bulk("Pt", cubic=True), [0.8] * 6, 0.01),
+    "one at rest among squeezed": lambda: scaled(bulk("Pt", cubic=True), [0.6] * 9 + [1], 0.01),
+    "hot and taut, with no stress": lambda: scaled(CELL, [1.3] * 24, 0.25, LABELS[:2]),
+    "about to break": lambda: scaled(molecule("N2"), [1.3] * 20, 0.05),
+}
+
+
+@pytest.mark.parametrize("case", EXTREME)
+def test_extreme_sound_data_is_no_problem(case):
+    assert not problems(EXTREME[case]())
+
+
+@pytest.mark.parametrize("start", [methanol, alloy])
+def test_one_geometry_with_two_energies(start):
+    frames, twin = [labelled(start(seed)) for seed in range(5)], start(3)[::-1]
+    twin.rotate(40, (1, 2, 3), rotate_cell=True)
+    twin.translate((0.7, 0.2, 5))
+    assert not problems([*frames, labelled(twin, shift=0.01)])
+    (message,) = problems([*frames, labelled(twin, shift=4)])
+    assert "a.xyz, frame 3 and a.xyz, frame 5" in message and "4 eV apart" in message
+    for key, value in [("charge", 1), ("spin", 3), ("head", "other"), ("config_weight", 0)]:
+        twin.info = {key: value}
+        assert not problems([*frames, twin])
+    twin.info = {"charge": 0, "spin": 1}  # which the others have too
+    assert problems([*frames, twin])
+
+
+def test_twins_outlast_the_thinning_of_large_data(monkeypatch):
+    monkeypatch.setattr(twins, "KEPT_GEOMETRIES", 8)
+    frames = [labelled(methanol(seed), shift=shift) for shift in (0, 4) for seed in range(30)]
+    assert any("4 eV apart" in message for message in problems(frames))
+
+
 @pytest.mark.parametrize(
     "path",
     [ROOT / "data/water", ROOT / "data/ethanol"]
@@ -207,17 +264,34 @@ def test_real_data_draws_nothing(path):
     assert check(sample, [Source(path=path)], 5.0) == []
 
 
-def test_each_command_warns(tmp_path, capsys):
-    frames = spoilt(copper(shift=-30), stress=-1)
+def test_each_command_stops_until_the_labels_are_cured_or_trusted(tmp_path):
+    frames = spoilt(copper(), forces=-1)
     frames[5].calc.results["energy"] = 0.0
     config = small_run(tmp_path, frames, steps=1)
-    assert main(["inspect", "train.extxyz"]) == 0
-    texts = [" ".join(capsys.readouterr().out.split()), warned(minidp.train, config)]
-    texts += [(tmp_path / "run/train.log").read_text(), warned(minidp.test, "run", "train.extxyz")]
-    for text in texts:
-        assert "stress_sign=-1" in text and "frame 5: the energy is exactly 0" in text
-    unused = warned(minidp.train, config, ["training.stress_weight=0"], overwrite=True)
-    assert "stress" not in unused
+    with pytest.raises(minidp.InputError, match="trust_labels") as stop:
+        minidp.train(config)
+    assert not (tmp_path / "run").exists()
+    texts = [str(stop.value), " ".join(minidp.inspect("train.extxyz")["problems"])]
+    texts += [warned(minidp.train, config, ["data.trust_labels=true", "training.report=true"])]
+    with pytest.warns(UserWarning):
+        texts += [" ".join(minidp.test("run", "train.extxyz")["problems"])]
+    for text in [*texts, (tmp_path / "run/train.log").read_text()]:
+        assert "forces_sign=-1" in text and "frame 5: the energy is exactly 0" in text
+    for name in ("train.log", "report.html"):
+        assert "data.trust_labels" in (tmp_path / "run" / name).read_text()
+    assert minidp.load("run").origin["data"]["trust_labels"]
+    cured = ["data.forces_sign=-1", "training.energy_weight=0"]
+    assert not warned(minidp.train, config, cured, overwrite=True)
+    assert "trust_labels" not in (tmp_path / "run/train.log").read_text()
+
+
+def test_a_run_that_began_before_a_check_existed_resumes(tmp_path, monkeypatch):
+    config = small_run(tmp_path, spoilt(copper(), forces=-1), steps=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(setup, "check", lambda *_: [])
+        minidp.train(config)
+    with pytest.warns(UserWarning, match="forces_sign=-1"):
+        assert minidp.train(config, ["training.steps=2"], resume=True)
 
 
 @pytest.mark.parametrize(
@@ -232,7 +306,9 @@ def test_each_command_warns(tmp_path, capsys):
 )
 def test_settings_that_cannot_suit_the_data(tmp_path, settings, message):
     config = small_run(tmp_path, copper(4), steps=1)
-    assert re.search(message, warned(minidp.train, config, settings))
+    with pytest.raises(minidp.InputError, match=message):
+        minidp.train(config, settings)
+    assert re.search(message, warned(minidp.train, config, [*settings, "data.trust_labels=true"]))
     assert warned(minidp.test, "run", "train.extxyz")
 
 

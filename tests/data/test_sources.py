@@ -1,9 +1,16 @@
 """Each format, from files that ASE and dpdata wrote; units, weights and the cache."""
 
 import contextlib
+import errno
+import fcntl
+import json
 import os
+import re
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
 import dpdata
 import numpy as np
@@ -12,6 +19,7 @@ from ase import units
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.db import connect
 from ase.io import write
+from ase.stress import voigt_6_to_full_3x3_stress
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -19,7 +27,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import minidp
 from minidp import InputError
 from minidp.data import Dataset, read_data
-from minidp.data.cache import reader_digest
+from minidp.data import frames as frames_module
+from minidp.data.cache import reader_digest, write_cache
 from minidp.data.entries import READERS
 from minidp.evaluation.metrics import measure
 from tests.data.outputs import espresso_output, outcar, vasprun
@@ -287,3 +296,149 @@ def test_damage_gives_frames_or_an_input_error(samples, name, place, junk, cut):
             assert 0 < len(read_data(samples / name.split("/")[0])) <= 3
     finally:
         (samples / name).write_bytes(content)
+
+
+def test_vasp_with_and_without_dispersion_side_by_side(tmp_path):
+    text = re.sub(
+        r"(TOTEN  =|entropy=|0\) =) (\S+)( eV)?", r"\1 \2 eV  w/o vdW = -6.0", outcar(FRAMES)
+    )
+    (tmp_path / "OUTCAR").write_text(text)
+    assert text.count("w/o vdW") == 9
+    assert_read(read_data(tmp_path))
+
+
+@pytest.mark.parametrize("isif", [1, 2])
+def test_vasp_has_no_stress_where_it_computes_only_the_trace(tmp_path, isif):
+    (tmp_path / "OUTCAR").write_text(f"   ISIF   =   {isif}    stress\n{outcar(FRAMES)}")
+    setting = f'<parameters><i type="int" name="ISIF"> {isif}</i></parameters><kpoints>'
+    (tmp_path / "vasprun.xml").write_text(vasprun(FRAMES).replace("<kpoints>", setting))
+    for path in tmp_path.iterdir():
+        assert [len(frame.labels) for frame in read_data(path)] == [1 + isif] * 3
+
+
+@pytest.mark.parametrize(
+    ("comment", "lengths"),
+    [
+        ('cell="3 0 0 0 4 0 0 0 5"', [3, 4, 5]),
+        ("Cell=[[3,0,0],[0,4,0],[0,0,5]]", [3, 4, 5]),
+        ('box="3 4 5"', [3, 4, 5]),
+        ('cell="3 4 5 90 90 90"', [3, 4, 5]),
+        ('cell="3 4 5" pbc="F F F"', [0, 0, 0]),
+        ("cell=primitive", [0, 0, 0]),
+        ('cell="3 4"', None),
+        ("# CELL(abcABC): 3 4 5 90 90 90", None),
+    ],
+)
+def test_a_cell_under_another_name(tmp_path, comment, lengths):
+    (tmp_path / "a.xyz").write_text(f"1\n{comment}\nCu 0 0 0\n")
+    with contextlib.nullcontext() if lengths else pytest.raises(InputError, match="nine numbers"):
+        s = read_data(tmp_path)[0].structure
+        assert_allclose(s.cell, np.diag(lengths), atol=1e-12)
+        assert_array_equal(s.pbc, np.array(lengths) > 0)
+
+
+def test_ases_lmdb(tmp_path):
+    frames, path = [*FRAMES, labelled(methanol())], tmp_path / "a.aselmdb"
+    with connect(path) as database:
+        for charge, atoms in enumerate(frames):
+            database.write(atoms, data={"charge": charge, "spin": 2})
+    assert_read(found := read_data(tmp_path), frames)
+    assert found[3].structure.inputs == {"charge": 3, "spin": 2}
+    path.write_bytes(path.read_bytes()[:8192])
+    with pytest.raises(InputError, match="cut off"):
+        read_data(path)
+
+
+def pymatgen_json(layout):
+    def record(atoms):
+        sites = [
+            {"species": [{"element": symbol, "occu": 1}], "abc": abc}
+            for symbol, abc in zip(
+                atoms.symbols, atoms.get_scaled_positions(False).tolist(), strict=True
+            )
+        ]
+        structure = {"charge": None, "lattice": {"matrix": atoms.cell.tolist()}, "sites": sites}
+        energy, forces = atoms.get_potential_energy(), atoms.get_forces().tolist()
+        kbar = -10 * atoms.get_stress() / units.GPa
+        labels = {"energy": energy, "forces": forces}
+        return {"structure": structure} | {
+            "mlearn": {"outputs": labels | {"virial_stress": kbar[[0, 1, 2, 5, 3, 4]].tolist()}},
+            "mptrj": {"uncorrected_total_energy": energy, "corrected_total_energy": energy - 1}
+            | {"force": forces, "stress": voigt_6_to_full_3x3_stress(kbar).tolist()},
+            "matpes": labels | {"stress": kbar.tolist(), "matpes_id": "a", "bandgap": None},
+            "other": labels | {"stress": kbar.tolist()},
+        }[layout.removesuffix(" lines")]
+
+    records = list(map(record, FRAMES))
+    if layout == "mptrj":
+        return json.dumps({f"mp-{i}": {f"mp-{i}-0-0": own} for i, own in enumerate(records)})
+    return (
+        "\n".join(map(json.dumps, records)) if "lines" in layout else json.dumps(records, indent=1)
+    )
+
+
+@pytest.mark.parametrize("layout", ["mlearn", "mptrj", "matpes", "matpes lines", "other"])
+def test_pymatgens_json(tmp_path, monkeypatch, layout):
+    monkeypatch.setattr("minidp.data.formats.pymatgen._CHUNK", 50)
+    (path := tmp_path / "a.json").write_text(text := pymatgen_json(layout))
+    vasps = {"stress_unit": "kbar", "stress_sign": -1}
+    assert_read(read_data(path, **vasps))
+    asking = pytest.raises(InputError, match=r"frame 0: .*Set stress_unit and stress_sign")
+    with asking if layout == "other" else contextlib.nullcontext():
+        assert_read(read_data(tmp_path))
+    path.write_text(text[:-1])
+    with pytest.raises(InputError, match="cut off"):
+        read_data(path, **vasps)
+
+
+def test_a_weight_for_each_atom(tmp_path):
+    dpdata.LabeledSystem(FRAMES[0], fmt="ase/structure").to("deepmd/npy", tmp_path / "dp")
+    weights, potential = np.array([0, 2, 0.5, 1]), random_potential(elements=["Ni", "Cu"])
+    np.save(tmp_path / "dp/set.000/atom_pref.npy", weights[None])
+    frames = read_data(tmp_path / "dp")
+    errors = potential.predict_batch([frames[0].structure])[0].forces - frames[0].forces
+    loss = measure(potential, Dataset(frames, potential.reach), "squared").loss({"forces": 1})
+    assert loss == pytest.approx(np.mean(weights[:, None] * errors**2))
+    np.save(tmp_path / "dp/set.000/aparam.npy", weights[None])
+    with pytest.raises(InputError, match="no model reads each atom's 'aparam'"):
+        read_data(tmp_path / "dp")
+
+
+def test_an_energy_in_both_info_and_results_must_be_chosen(tmp_path):
+    atoms = labelled(alloy(1))
+    atoms.info["energy"] = -7.0
+    write(tmp_path / "a.traj", atoms)
+    with pytest.raises(InputError, match="could each be the energy"):
+        read_data(tmp_path)
+    assert read_data(tmp_path, energy_key="info_energy")[0].energy == -7
+
+
+@pytest.mark.parametrize("flock", [True, False])
+def test_one_of_many_readers_writes_the_cache(tmp_path, monkeypatch, flock):
+    def no_flock(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    def all_parse(files, notes):
+        started.wait(10)  # so each has found that there is no cache
+        return parse(files, notes)
+
+    started, parse, writing = threading.Barrier(3), frames_module._parse, Mock(wraps=write_cache)
+    monkeypatch.setattr(frames_module, "FRAMES_IN_MEMORY", 1)
+    monkeypatch.setattr(frames_module, "_parse", all_parse)
+    monkeypatch.setattr(frames_module, "write_cache", writing)
+    monkeypatch.setattr(frames_module, "_kept_warnings", lambda: contextlib.nullcontext({}))
+    if not flock:
+        monkeypatch.setattr(fcntl, "flock", no_flock)
+    write(tmp_path / "a.xyz", FRAMES)
+    with ThreadPoolExecutor(3) as pool:
+        for frames in pool.map(read_data, [tmp_path / "a.xyz"] * 3):
+            assert_read(frames)
+    assert writing.call_count == 1
+
+
+def test_hdf5_is_read_without_a_lock(tmp_path, monkeypatch):
+    monkeypatch.delenv("HDF5_USE_FILE_LOCKING", raising=False)
+    dpdata.LabeledSystem(FRAMES[0], fmt="ase/structure").to("deepmd/hdf5", str(tmp_path / "a.h5"))
+    with open(tmp_path / "a.h5") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)  # so that any other lock fails
+        assert_read(read_data(tmp_path), FRAMES[:1])

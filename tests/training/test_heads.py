@@ -152,3 +152,40 @@ def test_one_file_for_two_heads_through_the_cache_and_a_resume(tmp_path, monkeyp
         minidp.train(config, ["data.element_energies={Ni: 0, Cu: 0}"], overwrite=True)
     with pytest.raises(minidp.InputError, match=r"no head 'c'\. Choose from default, b"):
         minidp.train(config, [f"data.valid=[{{path: {path}, head: c}}]"], overwrite=True)
+
+
+def naming(head, frames):
+    for atoms in frames:
+        atoms.info["head"] = head
+    return frames
+
+
+def test_frames_name_their_own_heads(tmp_path):
+    soft = [labelled(alloy(seed)) for seed in range(6)]
+    stiff = naming("2", [stiffer(alloy(seed)) for seed in range(6)])
+    config = small_run(tmp_path, [*naming("Default", soft[:3]), *soft[3:], *stiff], steps=2)
+    potential, path = minidp.train(config), config["data"]["train"]
+    assert potential.heads == ["default", "2"]
+    assert minidp.train(config, ["training.steps=3"], resume=True).heads == potential.heads
+    found = minidp.test(potential, path)
+    assert [own["frames"] for own in found["heads"].values()] == [6, 6]
+    assert found["energy_rmse"] < 1 and not found["problems"] + minidp.inspect(path)["problems"]
+    for joining in (
+        lambda: minidp.train(config, ["data.head=one"], overwrite=True),
+        lambda: minidp.test(potential.with_head("2"), path),
+    ):
+        with pytest.raises(minidp.InputError, match=r"train.extxyz, frame 6: .* names the head"):
+            joining()
+
+
+def test_one_name_in_the_frames_gives_a_trained_model_no_second_head(tmp_path):
+    frames = [labelled(alloy(seed)) for seed in range(6)]
+    config = small_run(tmp_path, naming("pbe", frames), steps=1)
+    assert minidp.train(config).heads == ["pbe"]
+    assert minidp.train(config, ["training.steps=2"], resume=True).heads == ["pbe"]
+    write(config["data"]["train"], naming("other", frames))
+    with pytest.raises(minidp.InputError, match="frame 0: it names the head 'other'"):
+        minidp.test(tmp_path / "run", config["data"]["train"])
+    tuning = [f"training.init_from={tmp_path}/run", f"output={tmp_path}/tuned"]
+    assert minidp.train(config, tuning).heads == ["pbe"]
+    assert minidp.train(config, [*tuning, "training.steps=2"], resume=True).heads == ["pbe"]

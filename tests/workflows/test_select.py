@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from ase import Atoms
@@ -60,3 +62,21 @@ def test_one_model_selects_by_novelty(capsys):
     assert written == pytest.approx(scores[scores >= 1], rel=1e-4) and 0 < len(written) <= 6
     assert main(["select", "md.xyz", "--models", "model", "-o", "more.xyz", "--low", "0.1"]) == 2
     assert "--novelty LOW HIGH" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["md.dump", "md.xyz"])
+def test_forces_of_six_digits_are_no_labels(committee, name):
+    atoms = crystal()
+    atoms.cell = np.diag([3.7] * 3)
+    atoms.positions += 111
+    table = np.hstack([atoms.positions, committee[0].predict(atoms).forces])
+    rows = [
+        " ".join([s, *(f"{x:g}" for x in row)]) for s, row in zip(atoms.symbols, table, strict=True)
+    ]
+    start = ["4", 'Lattice="3.7 3.7 3.7" Properties=species:S:1:pos:R:3:forces:R:3']
+    if name == "md.dump":
+        start = ["ITEM: TIMESTEP", "0", "ITEM: NUMBER OF ATOMS", "4", "ITEM: BOX BOUNDS pp pp pp"]
+        start += ["0 3.7"] * 3 + ["ITEM: ATOMS element x y z fx fy fz"]
+    Path(name).write_text("\n".join([*start, *rows, ""]))
+    assert minidp.select(committee, name, "out.xyz", low=0, high=1e9)["written"] == 1
+    assert "forces" not in Path("out.xyz").read_text()

@@ -9,7 +9,7 @@ from itertools import chain
 
 from ase.data import chemical_symbols
 
-from minidp.config import Source
+from minidp.config import Reading, Source
 from minidp.data.checks import sizes
 from minidp.data.checks.common import Bonded, Finding, Settings, find_bonds, grouped
 from minidp.data.checks.pairs import find_pairs
@@ -30,7 +30,7 @@ def source_of(frame: Frame, sources: Sequence[Source]) -> Source:
     return max(reversed(sources), key=closeness)
 
 
-def label_settings(source: Source) -> Settings:
+def label_settings(source: Reading) -> Settings:
     """Those that change what a label or a length is read as."""
     given = {key: value for key, value in vars(source).items() if value and key != "weight_key"}
     return {k: v for k, v in given.items() if k.endswith(("_key", "_unit", "_sign", "_order"))}
@@ -62,9 +62,10 @@ def check(
     sample: Sample,
     sources: Sequence[Source],
     cutoff: float | None,
-    element_energies: tuple[Mapping[str, float], str] | None = None,
+    element_energies: tuple[Mapping[str, float], str, str] | None = None,
 ) -> list[Finding]:
-    """`element_energies` come with words for whose they are. Default: the data's lone atoms'."""
+    """`element_energies` come with words for whose they are, and with a cure. Default: the data's
+    lone atoms'."""
     chosen = sample.chosen()
     one_each = {frame.structure.source: frame for _, frame in chosen}
     now = {file: label_settings(source_of(frame, sources)) for file, frame in one_each.items()}
@@ -73,9 +74,10 @@ def check(
     for alike in grouped(chosen, lambda item: repr(now[item[1].structure.source])):
         findings += _check_alike(alike, now[alike[0][1].structure.source], bonded)
     lone = {chemical_symbols[number]: energy for number, energy in sample.lone_atoms.items()}
-    given = element_energies or (lone, "their lone atoms' energies")
+    given = element_energies or (lone, "their lone atoms' energies", "remove the lone atoms")
     findings += sizes.energy_zero(bonded, *given)
     findings += sizes.energy_outliers(sample.kept())
+    findings += sample.twins.conflicts()
     findings += sizes.short_cutoff(bonded, cutoff) if cutoff else ()
-    same = grouped(findings, lambda found: (found.label, found.problem))  # in several files
+    same = grouped(findings, lambda found: (found.problem, found.sure))  # in several files
     return [replace(own[0], where=listed(found.where for found in own)) for own in same]

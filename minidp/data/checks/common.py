@@ -26,9 +26,10 @@ LONGEST, _SHELL = 1.5, 1.2  # of the sum of two radii; of an atom's shortest bon
 
 @dataclass(frozen=True)
 class Finding:
-    label: str  # or "length"
+    label: str  # or "length", or "cutoff"
     where: str
     problem: str  # with its likely cause and its cure
+    sure: bool = True  # or else rare sound data looks the same, and it stops nothing
 
     def __str__(self) -> str:
         return f"{self.where}: {self.problem}"

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from ase.build.rotate import rotation_matrix_from_points
+from ase.data import reference_states
 from ase.geometry import complete_cell
 from ase.stress import full_3x3_to_voigt_6_stress as voigt
 
-from minidp.data.checks.common import Bonded, Bonds, grouped
+from minidp.data.checks.common import RADII, Bonded, Bonds, grouped
 from minidp.data.frame import Frame
 
 _CANDIDATES = 60  # earlier frames, among which each finds its partner
@@ -22,6 +24,12 @@ _SPRINGY = 0.5  # the cosine between the springs' forces and the labels, from wh
 _COVALENT = 1.6  # Å; bonds this short are all about as stiff
 _SOFTENED = 1.1  # longer bonds may pull less the more they are stretched, unlike any spring
 _STEEPNESS, _FADED = 6.0, 0.35
+# For the stiff crystals of one element: the bond at rest, over the sum of its radii.
+_BONDS = {"fcc": 0.5**0.5, "bcc": 0.75**0.5, "hcp": 1.0, "diamond": 3**0.5 / 4}
+_AT_REST, _DIAMONDS = np.full(len(RADII), np.nan), (14, 32)
+for _z in (13, *_DIAMONDS, *range(22, 30), *range(40, 48), *range(72, 80)):
+    _crystal: Any = reference_states[_z]
+    _AT_REST[_z] = _crystal["a"] * _BONDS.get(_crystal["symmetry"], np.nan) / (2 * RADII[_z])
 
 
 @dataclass(frozen=True)
@@ -35,10 +43,10 @@ class Pair:
     cosine: float  # between the forces' change and the springs'
     stress: np.ndarray  # (6,) of stress × volume
     spring_stress: np.ndarray  # the same for springs as stiff as the forces say
-    stiffness: float = np.nan  # the forces' change over the springs', where the bonds are short
+    stiffness: float = np.nan  # the forces' change over the springs', over the least that is sound
 
 
-def _springs(b: Bonds, a: Bonds | None = None) -> tuple[np.ndarray, np.ndarray]:
+def springs(b: Bonds, a: Bonds | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The forces and stress × volume in `b`, less those in `a`, but for one positive factor, if
     each bond is a Morse-like spring whose rest length is the mean of its kind."""
     ends, vectors, lengths, kinds, shell = (
@@ -68,9 +76,30 @@ def _turned(frame: Frame, bonds: Bonds, like: np.ndarray) -> Bonded:
     return frame, replace(bonds, vectors=bonds.vectors @ turn)
 
 
-def _cosine(a: np.ndarray, b: np.ndarray) -> float:
+def cosine_of(a: np.ndarray, b: np.ndarray) -> float:
     sizes = np.linalg.norm(a), np.linalg.norm(b)
     return float(np.vdot(a, b) / np.prod(sizes)) if min(sizes) > _LEAST_FORCE else np.nan
+
+
+def _stretched(frame: Frame, bonds: Bonds) -> bool:
+    """Whether a solid is so taut that springs say nothing of it: by its stress, or if it is a
+    metal, by its bonds. A liquid's are long too, but its atoms touch."""
+    s = frame.structure
+    tension = np.mean(frame.labels.get("stress", np.zeros(6))[:3]) * s.volume / len(s)
+    rest = np.where(np.isin(s.numbers, _DIAMONDS), np.nan, _AT_REST[s.numbers])
+    shares = bonds.lengths / (rest * RADII[s.numbers])[bonds.ends].sum(1)
+    shares = shares[shares < 1.35]  # the first shell
+    long = len(shares) and np.median(shares) > 1.06 and np.median(bonds.nearest / rest) > 0.96
+    return bool(long or _TAUT[0] < tension < _TAUT[1])
+
+
+def _softest(frame: Frame, bonds: Bonds) -> float:
+    """In eV/Å, about a fifth of the least stiffness of such bonds. NaN where they may be soft."""
+    if np.linalg.norm(frame.labels["forces"]) > _STRONG * len(frame) ** 0.5:
+        return np.nan  # a bond that is pulled hard may be about to give
+    if np.mean(bonds.lengths[bonds.first_shell] < _COVALENT) > 0.5:
+        return 0.8
+    return 0.12 if np.median(bonds.nearest / _AT_REST[frame.structure.numbers]) < 1.02 else np.nan
 
 
 def _pair(a: Bonded, b: Bonded, cells: np.ndarray, steps: np.ndarray, similar: bool) -> Pair:
@@ -82,13 +111,11 @@ def _pair(a: Bonded, b: Bonded, cells: np.ndarray, steps: np.ndarray, similar: b
     energy = float(energies[1] - energies[0])
     strains = voigt(np.linalg.solve(cells, (cells[1] - cells[0])[None])) * [1, 1, 1, 2, 2, 2]
 
-    spring_forces, spring_stress = _springs(b[1], a[1])
+    spring_forces, spring_stress = springs(b[1], a[1])
     change = forces[1] - forces[0]
     sizes = np.linalg.norm(change), np.linalg.norm(spring_forces)
-    cosine = _cosine(change, spring_forces)
-    taut = _TAUT[0] < stresses[1, :3].mean() / len(steps) < _TAUT[1]
-    springy = abs(cosine) > _SPRINGY and not taut
-    short = springy and np.mean(b[1].lengths[b[1].first_shell] < _COVALENT) > 0.5
+    cosine = np.nan if _stretched(*b) else cosine_of(change, spring_forces)
+    springy = abs(cosine) > _SPRINGY
     return Pair(
         b[0],
         energy if similar and abs(energy) > _LEAST_ENERGY else np.nan,
@@ -97,15 +124,15 @@ def _pair(a: Bonded, b: Bonded, cells: np.ndarray, steps: np.ndarray, similar: b
         cosine,
         stresses[1] - stresses[0],
         voigt(spring_stress) * sizes[0] / sizes[1] if springy else unknown,
-        float(sizes[0] / sizes[1]) if short else np.nan,
+        float(sizes[0] / sizes[1]) / _softest(*b) if springy else np.nan,
     )
 
 
 def _alone(frame: Frame, bonds: Bonds) -> Iterator[Pair]:
     """A frame with no partner is compared with rest, if its forces show it to be far from that."""
     if frame.forces is not None and np.linalg.norm(frame.forces) > _STRONG * len(frame) ** 0.5:
-        cosine, unknown = _cosine(frame.forces, _springs(bonds)[0]), np.full(6, np.nan)
-        if not np.isnan(cosine):
+        cosine, unknown = cosine_of(frame.forces, springs(bonds)[0]), np.full(6, np.nan)
+        if not (np.isnan(cosine) or _stretched(frame, bonds)):
             yield Pair(frame, np.nan, 0, np.zeros((6, 6)), cosine, unknown, unknown)
 
 
@@ -168,12 +195,12 @@ def misfits(pairs: Sequence[Pair], factors: np.ndarray, orders: np.ndarray) -> n
     ratio = on_stress / np.abs(on_forces)
     ratio = np.where(np.abs(np.log(np.abs(ratio))) < np.log(_ROUGH), np.sign(ratio), ratio)
     stress = ratio[..., None] * each("stress")[:, orders].swapaxes(0, 1)
-    springs = each("spring_stress")
+    expected = each("spring_stress")
     return np.array(
         [
             misfit((on_energy * each("energy"))[..., None], work[..., None]),
             np.sqrt(np.maximum(1 - np.sign(on_forces) * each("cosine"), 0) / 2),  # of unit vectors
-            misfit(stress, springs),
-            misfit(_directions(stress[..., 3:]), _directions(springs[:, 3:])),
+            misfit(stress, expected),
+            misfit(_directions(stress[..., 3:]), _directions(expected[:, 3:])),
         ]
     )

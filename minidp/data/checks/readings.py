@@ -18,7 +18,7 @@ _STRESSES = ["eV/Angstrom^3", "GPa", "kbar", "bar", "Hartree/Bohr^3", "Rydberg/B
 _NOISE, _GOOD, _ENOUGH = np.array([(0.05, 0.2, 7), (0.2, 0.6, 6), *[(0.2, 0.45, 6)] * 2]).T
 _DECISIVE, _AGREEING = 0.2, 0.7  # a pair's evidence; and the sum of those over their sizes' sum
 _SOME, _SETTING = 2.0, 4.0  # evidence: that counts in one part of the data; for one more setting
-_SOFT, _FEW = 0.8, 8  # eV/Å, a fifth of the least stiffness of short bonds; and pairs
+_FEW = 8  # pairs
 _CAUSES = {
     "forces_sign": "the forces have the wrong sign, as gradients do",
     "stress_sign": "the stress has the wrong sign",
@@ -100,7 +100,7 @@ def _too_soft(pairs: Sequence[Pair]) -> Iterator[tuple[Finding, list[Frame]]]:
     """Atomic units agree with each other, so in unlike frames only the forces' size tells."""
     frames = []
     for own in grouped(pairs, lambda pair: pair.frame.structure.source):
-        if sum(pair.stiffness < _SOFT for pair in own) >= max(_FEW, len(own) / 2):
+        if sum(pair.stiffness < 1 for pair in own) >= max(_FEW, len(own) / 2):
             frames += [pair.frame for pair in own]
     if frames:
         problem = "the forces change far less than such bonds' lengths demand. They are likely in "

@@ -5,9 +5,8 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
-from minidp.data.checks.common import (
-    grouped,
-)
+from minidp.data.checks.common import grouped
+from minidp.data.checks.twins import Twins
 from minidp.data.frame import Frame
 
 RUN = 4  # consecutive frames stay together, since they are often similar
@@ -18,7 +17,7 @@ Part = tuple[str, str]  # a file and a group in it; empty where too few frames s
 
 class Sample:
     """Frames pass by once. It keeps evenly spaced runs, each file's first run, the lowest and the
-    highest energy per atom, and lone atoms."""
+    highest energy per atom, lone atoms, and each geometry's extremes."""
 
     def __init__(self) -> None:
         self._count, self._stride, self._atoms = 0, 1, 0
@@ -26,6 +25,7 @@ class Sample:
         self._firsts: dict[str, dict[int, Frame]] = {}
         self._extremes: dict[int, tuple[float, int, Frame]] = {}
         self.lone_atoms: dict[int, float] = {}  # their energies, by atomic number
+        self.twins = Twins()
 
     def add(self, frame: Frame) -> None:
         index, s = self._count, frame.structure
@@ -33,8 +33,10 @@ class Sample:
         if not frame.weight or not 0 < len(s) <= CHOSEN_ATOMS:
             return
         if (energy := frame.energy) is not None:
+            self.twins.add(s, energy)
             if len(s) == 1 and (not s.pbc.any() or frame.group.lower() == "isolatedatom"):
-                self.lone_atoms[int(s.numbers[0])] = energy
+                if not np.any(s.inputs.get("charge")):
+                    self.lone_atoms[int(s.numbers[0])] = energy
                 return
             for sign in (1, -1) if len(s) > 1 else ():
                 if (value := sign * energy / len(s)) > self._extremes.get(sign, [-np.inf])[0]:

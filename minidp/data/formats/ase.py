@@ -4,6 +4,7 @@ import io
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from importlib.util import find_spec
 from typing import Any
 
 from ase import Atoms
@@ -11,8 +12,10 @@ from ase.db import connect
 from ase.io import iread
 from ase.io.formats import ioformats
 
+from minidp.core.errors import InputError
 from minidp.core.text import read_lines
 from minidp.core.units import ENERGIES, FORCES, LENGTHS
+from minidp.data.formats.deepmd import require_whole_lmdb
 from minidp.data.formats.steps import Step, explain, reports_no_convergence, sections
 from minidp.data.frame import CONVERGED
 from minidp.data.sources import File
@@ -30,7 +33,17 @@ def read_database(file: File) -> Iterator[Atoms]:
     if file.form == "db":  # ASE would add its tables to another program's database
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as tables:
             tables.execute("SELECT id FROM systems LIMIT 1")
-    database = connect(path, file.form, use_lock_file=False, serial=True)
+    if file.form != "aselmdb":
+        yield from _rows(connect(path, file.form, use_lock_file=False, serial=True))
+        return
+    if not find_spec("ase_db_backends"):
+        raise InputError(f"{file.path}: ASE's LMDB needs a package: pip install ase-db-backends")
+    require_whole_lmdb(file.path)
+    with closing(connect(path, file.form, use_lock_file=False, readonly=True)) as database:
+        yield from _rows(database)
+
+
+def _rows(database: Any) -> Iterator[Atoms]:
     about = database.metadata  # where SchNetPack declares its units
     units = about.get("_property_unit_dict", {}) | {"length": about.get("_distance_unit")}
     for row in database.select():

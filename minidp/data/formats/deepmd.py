@@ -22,19 +22,22 @@ from minidp.data.frame import CONVERGED, Entry, warn
 from minidp.data.sources import File
 
 _CHUNK_ATOMS = 100_000  # read at once
-_UNREAD = {"aparam", "spin", "atom_pref"}  # of each atom
+_UNREAD = {"aparam", "spin"}  # of each atom
 _DPDATA_NAMES = {"coords": "coord", "cells": "box", "energies": "energy", "forces": "force"}
 _DPDATA_NAMES |= {"virials": "virial", "atom_types": "atype"}
-_IN_LMDB = ("energy", "force", "virial", "numb_copy", "fparam", "charge_spin")
+_IN_LMDB = ("energy", "force", "virial", "numb_copy", "fparam", "charge_spin", "atom_pref")
 _DROPS_UNCONVERGED = re.compile("abacus.*(md|relax)|fhi_aims|.*movement|pwmat")
 
 # One set of frames: for each key, its name in messages and how to open its array.
 Arrays = Mapping[str, tuple[str, Callable[[], Any]]]
 
 
-def _warn_of_unread(name: str, keys: Iterable[str]) -> None:
+def _refuse_unread(name: str, keys: Iterable[str]) -> None:
     if unread := sorted(_UNREAD.intersection(keys)):
-        warn(name, f"no model reads each atom's {', '.join(unread)}.")
+        raise InputError(
+            f"{name}: no model reads each atom's '{unread[0]}'. If the labels do not depend on it, "
+            "remove that array from a copy of the data."
+        )
 
 
 def _type_elements(names: Sequence[str], type_map: Sequence[str] | None, source: str) -> np.ndarray:
@@ -93,8 +96,9 @@ def _structure(
     real = types >= 0  # mixed-type systems pad with −1
     positions = found.pop("coord").reshape(-1, 3)[real]
     cell = found.pop("box", np.zeros(9)).reshape(3, 3).copy()
-    if "force" in found:
-        found["force"] = found["force"].reshape(-1, 3)[real]
+    for key in ("force", "atom_pref"):
+        if key in found:
+            found[key] = found[key].reshape(len(real), -1)[real]
     numbers, pbc = elements[types[real]], np.full(3, periodic)
     return Structure(numbers, positions, cell, pbc, name, index, frame_inputs(found))
 
@@ -107,11 +111,12 @@ def _read_set(
     if periodic and "box" not in arrays:
         cure = "For a system with no cell, add an empty file 'nopbc'."
         raise InputError(f"{name}: there is no 'box' array. {cure}")
-    _warn_of_unread(name, arrays)
+    _refuse_unread(name, arrays)
     atoms = len(types)
     sizes: dict[str, int | None] = {"coord": 3 * atoms, "force": 3 * atoms, "virial": 9}
     sizes |= {"energy": 1, "real_atom_types": atoms, "numb_copy": 1, "fparam": None}
-    sizes |= {"charge_spin": 2, "dipole": None} | ({"box": 9} if periodic else {})
+    sizes |= {"charge_spin": 2, "dipole": None, "atom_pref": None}
+    sizes |= {"box": 9} if periodic else {}
     _, count = _read(arrays, "coord", 3 * atoms, None, slice(0))
     step = 1 + _CHUNK_ATOMS // atoms
     for start in range(0, count, step):
@@ -172,7 +177,7 @@ def read_hdf5(file: File) -> Iterator[Entry]:
     """Every system in the group `file.inside`, or under it."""
     import h5py
 
-    with h5py.File(file.path, "r") as whole:
+    with h5py.File(file.path, "r", locking=False) as whole:  # some file systems have no locks
         top, keys = whole.get(file.inside or "/"), list[str]()
         if isinstance(top, h5py.Group):
             top.visit(keys.append)
@@ -199,29 +204,38 @@ def _record(records: Any, key: str) -> dict[str, Any]:
     return msgpack.unpackb(packed, object_hook=_decoded)
 
 
-def read_lmdb(file: File) -> Iterator[Entry]:
-    """A frame at a time. dpdata would hold it all in memory, in another order."""
+def _open_lmdb(path: Path) -> Any:
     import lmdb
 
-    path, name = file.path, str(file.path)
-    with lmdb.open(name, subdir=path.is_dir(), readonly=True, lock=False) as store:
-        # LMDB maps the file, so reading past a cut would end the process.
+    return lmdb.open(str(path), subdir=path.is_dir(), readonly=True, lock=False)
+
+
+def require_whole_lmdb(path: Path) -> None:
+    """LMDB maps the file, so reading past a cut would end the process."""
+    with _open_lmdb(path) as store:
         size = (store.info()["last_pgno"] + 1) * store.stat()["psize"]
-        if (path / "data.mdb" if path.is_dir() else path).stat().st_size < size:
-            raise InputError(f"{path}: this LMDB is cut off. Write it again, or as extxyz.")
-        with store.begin() as records:
-            about = _record(records, "__metadata__")
-            for index in range(about["nframes"]):
-                frame = _record(records, format(index, about.get("frame_idx_fmt", "012d")))
-                names = about.get("type_map") or frame.get("atom_names", [])
-                elements = _type_elements(names, file.source.type_map, f"{name}'s type_map")
-                _warn_of_unread(name, frame)
-                keys = [k for k in _IN_LMDB if k in frame and np.all(frame.get(f"find_{k}", True))]
-                keys += frame.keys() & {"coord", "box"}
-                found = {key: np.array(frame[key], np.float64).ravel() for key in keys}
-                types = frame["atype"]
-                periodic = bool(np.any(found.get("box"))) and not np.any(frame.get("nopbc"))
-                yield Entry(_structure(found, types, elements, periodic, name, index), found)
+    if (path / "data.mdb" if path.is_dir() else path).stat().st_size < size:
+        raise InputError(f"{path}: this LMDB is cut off. Write it again, or as extxyz.")
+
+
+def read_lmdb(file: File) -> Iterator[Entry]:
+    """A frame at a time. dpdata would hold it all in memory, in another order."""
+    path, name = file.path, str(file.path)
+    require_whole_lmdb(path)
+    with _open_lmdb(path) as store, store.begin() as records:
+        about = _record(records, "__metadata__")
+        for index in range(about["nframes"]):
+            frame = _record(records, format(index, about.get("frame_idx_fmt", "012d")))
+            names = about.get("type_map") or frame.get("atom_names", [])
+            elements = _type_elements(names, file.source.type_map, f"{name}'s type_map")
+            present = [key for key in frame if np.all(frame.get(f"find_{key}", True))]
+            _refuse_unread(name, present)
+            keys = [key for key in _IN_LMDB if key in present]
+            keys += frame.keys() & {"coord", "box"}
+            found = {key: np.array(frame[key], np.float64).ravel() for key in keys}
+            types = frame["atype"]
+            periodic = bool(np.any(found.get("box"))) and not np.any(frame.get("nopbc"))
+            yield Entry(_structure(found, types, elements, periodic, name, index), found)
 
 
 def _correct_stress(data: dict[str, Any], path: Path, form: str) -> None:

@@ -28,13 +28,20 @@ _NUMBER = r"([-+]?\d*\.?\d+(?:[Ee][-+]?\d+)?)"
 _BANNER = re.compile(r" vasp\.(\d+)\.")
 _NOT_DFT = "the step is its machine-learned force field's, not DFT."
 _NO_FORCES = "VASP printed no forces for the step, as with NWRITE=0."
+# A second column, in builds that print each energy with and without dispersion.
+_WITHOUT_VDW = re.compile(r"(eV +)?w/o vdW *= *\S+")
 _CLIPPED = {"X": "Xe", "r": "Zr"}  # as some versions write them
 
 
-def _vasp_converged(settings: Mapping[str, float], iterations: int, last_change: float) -> bool:
-    if settings["ICHARG"] >= 10:  # a fixed density, as for a band structure
-        return False
-    return iterations < settings["NELM"] or abs(last_change) < settings["EDIFF"]
+def _vasp_checked(
+    atoms: Atoms, settings: Mapping[str, float], iterations: int, last_change: float
+) -> Atoms:
+    if settings["ISIF"] == 1:  # only the trace is computed
+        atoms.calc.results.pop("stress", None)
+    converged = iterations < settings["NELM"] or abs(last_change) < settings["EDIFF"]
+    if not converged or settings["ICHARG"] >= 10:  # a fixed density, as for a band structure
+        atoms.info[CONVERGED] = False
+    return atoms
 
 
 def _last(pattern: str, text: str, default: float) -> float:
@@ -59,10 +66,9 @@ def _outcar_step(lines: list[str], header: dict[str, Any]) -> Step:
     reached = header["version"] >= 6 and "EDIFF is reached" in text
     change = _last(rf"energy-change \(2\. order\) *: *{_NUMBER}", text, 0 if reached else np.inf)
     iterations = int(_last(r"Iteration *[\d*]+\( *(\d+)\)", text, 0))
-    aborted = re.search("aborting loop (?!because EDIFF is reached)", text)
-    if aborted or not _vasp_converged(header, iterations, change):
+    if re.search("aborting loop (?!because EDIFF is reached)", text):
         atoms.info[CONVERGED] = False
-    return atoms
+    return _vasp_checked(atoms, header, iterations, change)
 
 
 def _outcar_job(lines: Iterator[str]) -> Iterator[Step]:
@@ -71,7 +77,7 @@ def _outcar_job(lines: Iterator[str]) -> Iterator[Step]:
         step.append(line)
         if "FREE ENERGIE OF THE ION-ELECTRON SYSTEM" not in line:
             continue
-        step += (energies := list(islice(lines, 4)))
+        step += (energies := [_WITHOUT_VDW.sub("", text) for text in islice(lines, 4)])
         if len(energies) < 4 or not energies[-1].endswith("\n"):
             break
         header = header or _outcar_header(step)
@@ -121,9 +127,7 @@ def _xml_step(text: str, header: str) -> Step:
     cycle = [s for s in takewhile(lambda s: s.tag != "structure", step) if s.tag == "scstep"]
     energies = [float(s.findtext('energy/i[@name="e_fr_energy"]', "nan")) for s in cycle[-2:]]
     change = energies[1] - energies[0] if len(energies) == 2 else np.inf
-    if not _vasp_converged(settings, len(cycle), change):
-        atoms.info[CONVERGED] = False
-    return atoms
+    return _vasp_checked(atoms, settings, len(cycle), change)
 
 
 def _xml_job(parts: Iterator[str]) -> Iterator[Step]:

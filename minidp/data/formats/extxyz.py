@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ase.cell import Cell
 from ase.data import chemical_symbols
 
 from minidp.core.elements import atomic_number, from_kinds, from_types
-from minidp.core.structure import Structure, frame_head, frame_inputs
+from minidp.core.structure import HEAD_KEYS, Structure, frame_head, frame_inputs
 from minidp.core.text import BOM, open_text
 from minidp.data.frame import Entry, warn
 from minidp.data.sources import File
@@ -37,7 +38,8 @@ _VALUE = rf"(?:{_ENCLOSED})(?=[\s,;]|$|\w++=)|(?:\\\s(?!\s*+{_NEXT_KEY})|\S)*"
 # A key, then "=" and a value unless it stands alone.
 PAIR = re.compile(rf"({_QUOTED}(?![^\s=])|[^\s=]++)(?:\s*+(=)(?:\s++(?!{_NEXT_KEY}))?({_VALUE}))?")
 _SPELLINGS = {"lattice": "Lattice", "properties": "Properties", "pbc": "pbc"}
-_TEXT_KEYS = {"properties", "pbc", "config_type"}
+_TEXT_KEYS = {"properties", "pbc", "config_type", *HEAD_KEYS}
+_CELL_KEY = re.compile(r"(?i)(unit_?|super_?)?(cell|box|lattice)(_?(vectors|matrix|par))?")
 _FORTRAN = re.compile(r"(?<=[\d.])[dD](?=[-+]?\d)")
 _SEPARATORS = str.maketrans("[]{},", "     ")
 JSON = "_JSON "  # ASE's mark
@@ -112,11 +114,25 @@ def _periodicity(given: Any) -> np.ndarray:
     return np.array([word in ("t", "true", "1") for word in words] * (3 // len(words)))
 
 
-def _cell(given: Any) -> np.ndarray:
-    if isinstance(given, str) or np.size(given) not in (3, 9):
-        raise ValueError(f"Lattice is {str(given)[:60]!r}, not nine numbers")
-    numbers = np.array(given, np.float64).ravel()
-    return np.diag(numbers) if len(numbers) == 3 else numbers.reshape(3, 3)
+def _cell(keys: dict[str, Any], comment: str) -> tuple[np.ndarray, np.ndarray]:
+    """The cell and its periodicity, which are taken out of `keys`."""
+    name = "Lattice" if "Lattice" in keys else None
+    if not name and _periodicity(keys.get("pbc", True)).any():
+        if re.search(r"\bCELL[({]", comment):
+            raise ValueError("i-PI's CELL is not read. Give the nine numbers as Lattice")
+        named = (key for key in keys if _CELL_KEY.fullmatch(key))
+        name = next((key for key in named if re.search(r"\d", str(keys[key]))), None)
+    pbc = _periodicity(keys.pop("pbc", bool(name)))
+    if not name:
+        return np.zeros((3, 3)), pbc
+    given = keys.pop(name)
+    if not isinstance(given, str):
+        numbers = np.array(given, np.float64).ravel()
+        if len(numbers) == 6 and name != "Lattice" and numbers.min() > 0 and numbers[3:].min() > 20:
+            return Cell.fromcellpar(numbers).array, pbc  # lengths and angles
+        if len(numbers) in (3, 9):
+            return np.diag(numbers) if len(numbers) == 3 else numbers.reshape(3, 3), pbc
+    raise ValueError(f"{name} is {str(given)[:60]!r}, not the nine numbers of a cell")
 
 
 @lru_cache(64)
@@ -176,8 +192,7 @@ def _entry(comment: str, rows: list[str], file: File, index: int) -> Entry:
     positions = np.asarray(columns.pop("pos"), float)
     if positions.shape != (len(rows), 3):
         raise ValueError("pos is not three columns")
-    pbc = _periodicity(keys.pop("pbc", "Lattice" in keys))
-    cell = _cell(keys.pop("Lattice")) if "Lattice" in keys else np.zeros((3, 3))
+    cell, pbc = _cell(keys, comment)
     inputs = frame_inputs(keys, None if pbc.any() else columns)
     structure = Structure(
         numbers, positions, cell, pbc, str(file.path), index, inputs, frame_head(keys)

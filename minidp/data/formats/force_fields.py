@@ -25,6 +25,7 @@ _LAMMPS_UNITS = {
     "real": {"forces_unit": "kcal/mol/Angstrom"},
     "electron": {"forces_unit": "Hartree/Bohr", "length_unit": "Bohr"},
 }
+DUMPED = "lammps-dump"  # the name of the calculator that holds a dump's forces
 _MARKS = ["begin", "end"]  # of a RuNNer frame
 _VOIGT = ("xx", "yy", "zz", "yz", "xz", "xy")
 _REVISED, _SGDML = ("nuclear_charges", "coords", "energies", "forces"), ("z", "R", "E", "F")
@@ -62,6 +63,7 @@ def _dumped(items: dict[str, list[str]], type_map: Sequence[str] | None) -> Atom
         raise ValueError("its masses are not those of elements. Set type_map to the elements")
     if atoms.calc:
         atoms.calc.results.pop("energy", None)
+        atoms.calc.name = DUMPED
     style = items["UNITS"][1].strip() if "UNITS" in items else "metal"
     if style not in _LAMMPS_UNITS:
         raise ValueError(f"it is in the units '{style}'. Write it in {', '.join(_LAMMPS_UNITS)}")

@@ -5,10 +5,12 @@ from collections import defaultdict
 
 import numpy as np
 
-from minidp.config import Config, TrainingConfig
+from minidp.config import Architecture, Config, TrainingConfig
 from minidp.core import log
+from minidp.core.errors import InputError
 from minidp.data import Frames, read_frames, require_label, split
 from minidp.data.checks import Sample, check
+from minidp.training.setup.heads import head_names
 
 Samples = defaultdict[str | None, Sample]  # for each head, since their labels need not agree
 
@@ -48,26 +50,42 @@ def _small_enough(frames: Frames, most: int | None) -> Frames:
     return small
 
 
-def _warn_of_wrong_labels(config: Config, sample: Sample, head: str | None) -> None:
+def _check_labels(config: Config, samples: Samples, resumed: bool) -> None:
     data, given = config.data, config.data.element_energies
     sources = [source.within(data) for source in (*data.train, *(data.valid or ()))]
-    energies = (given, "data.element_energies") if isinstance(given, dict) else None
-    own = [source for source in sources if source.head == head]
-    for found in check(sample, own, config.model.cutoff, energies):
-        if found.label in ("length", *config.training.loss_weights()):
-            warnings.warn(str(found), stacklevel=2)
+    cure = "set data.element_energies=fit"
+    energies = (given, "data.element_energies", cure) if isinstance(given, dict) else None
+    wanted, problems = ("length", "cutoff", *config.training.loss_weights()), []
+    for head, sample in samples.items():
+        own = [source for source in sources if source.head in (None, head)]
+        for found in check(sample, own, config.model.cutoff, energies):
+            if found.label in wanted and found.sure and not (data.trust_labels or resumed):
+                problems.append(str(found))
+            elif found.label in wanted:
+                warnings.warn(str(found), stacklevel=2)
+    if problems:
+        override = "If you know that the data is right as it is, set data.trust_labels=true."
+        raise InputError("\n".join([*problems, override]))
+    if data.trust_labels:
+        log.info("data.trust_labels is set: labels that fail the checks do not stop this run.")
 
 
-def training_frames(config: Config) -> tuple[Frames, Frames, Frames]:
-    """All that `data.train` holds, the frames to train on, and those to validate on."""
+def training_frames(
+    config: Config, resumed: Architecture | None = None
+) -> tuple[Frames, Frames, Frames]:
+    """All that `data.train` holds, the frames to train on, and those to validate on.
+
+    `resumed` is a checkpoint's model. Its run has begun on these labels, so they do not stop it.
+    """
     everything, samples = read_frames(config.data.train, config.data), Samples(Sample)
+    given = read_frames(config.data.valid, config.data) if config.data.valid else None
+    names = head_names(config, {*everything.heads, *(given.heads if given else ())}, resumed)
+    everything = everything.with_heads(names)
     train = _small_enough(everything, config.training.max_frame_atoms)
     train = _usable(config.training, train, samples, training=True)
-    if config.data.valid:
-        valid = read_frames(config.data.valid, config.data)
-        valid = _usable(config.training, valid, samples, training=False)
+    if given:
+        valid = _usable(config.training, given.with_heads(names), samples, training=False)
     else:
         train, valid = split(train, config.data.valid_fraction, config.training.seed)
-    for head, sample in samples.items():
-        _warn_of_wrong_labels(config, sample, head)
+    _check_labels(config, samples, bool(resumed))
     return everything, train, valid

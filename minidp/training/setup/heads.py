@@ -11,22 +11,30 @@ from minidp.potential import Potential, load
 from minidp.training.setup.statistics import bonded_elements
 
 
-def name_heads(config: Config) -> Config:
-    """Where a model will have several heads, every source gets the name of one."""
+def head_names(
+    config: Config, found: set[str | None], resumed: Architecture | None
+) -> dict[str | None, str | None]:
+    """What the heads `found` in the data are renamed to. None stands for a model's only head."""
     data, path = config.data, config.training.init_from
-    named = [source.head or data.head for source in (*data.train, *(data.valid or ()))]
-    if all(named):
-        return config
-    known = load(path, ops={"kernels": "torch"}, device="cpu").heads if path else [DEFAULT_HEAD]
-    if len(known) == 1 and not any(named):
-        return config
-    if len(known) > 1 and DEFAULT_HEAD not in known:
-        raise InputError(
-            f"{path} has several heads: {', '.join(known)}. Give each source one of them, or a new "
-            "name, as in {path: FILE, head: NAME}."
-        )
-    head = known[0] if len(known) == 1 else DEFAULT_HEAD
-    return config.model_copy(update={"data": data.model_copy(update={"head": head})})
+    given = any(source.head or data.head for source in (*data.train, *(data.valid or ())))
+    if given and None not in found:
+        return {}
+    known = [head.name for head in resumed.heads] if resumed else [DEFAULT_HEAD]
+    if path and not resumed:
+        known = load(path, ops={"kernels": "torch"}, device="cpu").heads
+    unnamed = DEFAULT_HEAD if DEFAULT_HEAD in known else known[0]
+    if len(known) > 1:
+        if None in found and unnamed != DEFAULT_HEAD and not resumed:
+            raise InputError(
+                f"{path} has several heads: {', '.join(known)}. Give each source one of them, or a "
+                "new name, as in {path: FILE, head: NAME}."
+            )
+    elif not given and found != set(known) - {DEFAULT_HEAD}:
+        # A name in the frames alone gives a trained model no second head.
+        names = {name or unnamed for name in found}
+        if resumed or names == {unnamed} or (path and len(names) == 1):
+            return dict.fromkeys(found)
+    return {None: unnamed}
 
 
 def with_heads(
