@@ -160,7 +160,7 @@ class Checkpoint:
         recorded them."""
         if self.stored.version >= 4:
             return
-        if any(frame.structure.inputs for frame in chain(train, valid)):
+        if any(frame.structure.inputs or frame.label_weights for frame in chain(train, valid)):
             self.stored.header["other_digest"] = True
         if not (self.model.charge_spin or (states := States(train, self.model)).differing):
             self.model = self.model.model_copy(update=states.known(self.model, reading=False))
