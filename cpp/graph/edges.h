@@ -12,7 +12,7 @@ constexpr Index most_neighbors = 2000;
 
 struct AtomError : std::runtime_error {
     int atom;
-    AtomError(Index atom, const char* problem) : std::runtime_error(problem), atom(atom) {}
+    AtomError(Index atom, const std::string& problem) : runtime_error(problem), atom(atom) {}
 };
 
 struct Near {

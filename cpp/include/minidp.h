@@ -66,7 +66,7 @@ void minidp_close(minidp_model* model);
 double minidp_cutoff(const minidp_model* model);
 /* Of an element, such as "Si". */
 int minidp_type(const minidp_model* model, const char* symbol);
-/* 0 if training never saw this type with a neighbour. Its results then mean nothing. */
+/* 0 if training never saw this type with a neighbour. minidp_compute then refuses it. */
 int minidp_is_trained(const minidp_model* model, int type);
 /* The `width` of each exchange, or 0 for a model of one layer, which makes none. */
 int minidp_exchange_width(const minidp_model* model);

@@ -112,7 +112,7 @@ class PairMinidp : public Pair {
                     "1 1 1.");
         }
         map_types();
-        if (comm->me == 0 && !std::exchange(warned, true)) warn_of_elements();
+        check_masses();
         neighbor->add_request(this, NeighConst::REQ_FULL);
     }
 
@@ -226,29 +226,29 @@ class PairMinidp : public Pair {
         }
     }
 
-    void warn_of_elements() const {
+    // An isotope or a made-up mass is the user's choice. Masses that fit another order are a slip.
+    void check_masses() {
         const std::map<std::string, double> masses = {
 #include "masses.inc"  // `minidp plugin` writes it
         };
-        for (int t = 1; t <= atom->ntypes; ++t) {
-            if (map[t] < 0) continue;
-            const std::string symbol = elements[map[t]];
-            const double usual = masses.at(symbol),
-                         mass = atom->mass && atom->mass_setflag[t] ? atom->mass[t] : usual;
-            if (std::abs(mass - usual) >
-                (symbol == "H" ? 2.1 : 0.6))  // hydrogen's isotopes are common
-                error->warning(FLERR,
-                               "Atom type {} has the mass {}, and pair_coeff makes it {}, of mass "
-                               "{}. Check the order of the elements.",
-                               t, mass, symbol, usual);
-            for (const Member& member : members) {
-                if (!minidp_is_trained(member.model.get(), member.type_of[t]))
-                    error->warning(FLERR,
-                                   "{} was never trained on {} with a neighbour, so its results "
-                                   "for it mean nothing.",
-                                   member.path, symbol);
-            }
+        const auto suits = [&](int type, int named) {
+            const std::string symbol = elements[map[named]];
+            const double room = symbol == "H" ? 2.1 : 0.6;  // hydrogen's isotopes are common
+            return std::abs(atom->mass[type] - masses.at(symbol)) <= room;
+        };
+        std::vector<int> odd;
+        for (int t = 1; atom->mass && t <= atom->ntypes; ++t) {
+            if (map[t] >= 0 && atom->mass_setflag[t] && !suits(t, t)) odd.push_back(t);
         }
+        for (const int t : odd) {
+            const std::string problem =
+                fmt::format("atom type {} has the mass {}, and pair_coeff makes it {}", t,
+                            atom->mass[t], elements[map[t]]);
+            if (std::any_of(odd.begin(), odd.end(), [&](int other) { return suits(t, other); }))
+                refuse(problem + ". Name the elements in the order of the atom types.");
+            if (comm->me == 0 && !warned) error->warning(FLERR, problem + ". Check both.");
+        }
+        warned = true;
     }
 
     static void exchange(void* context, double* rows, int width, int reverse) {

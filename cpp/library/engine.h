@@ -96,6 +96,15 @@ class Engine {
         call.neighbors = sized(neighbors, offsets[atoms], 1);
         call.vectors = sized(vectors, offsets[atoms], 3);
         rules.write(list, first, atoms, offsets.data(), neighbors.data(), vectors.data());
+        for (Index i = 0; i < atoms; ++i) {
+            const int type = s.types[first + i];
+            if (type < 0 || model.trained[type]) continue;
+            // A lone atom is right if it was given an energy.
+            if (offsets[i + 1] > offsets[i] || !model.terms.element_energies[type])
+                throw AtomError(first + i,
+                                "the model was never trained on " + model.elements[type] +
+                                    " with a neighbour. Train or fine-tune it on such frames.");
+        }
     }
 
     // With one layer, one ghost of each element stands in for all the neighbours.

@@ -89,7 +89,8 @@ class ModelFile {
             if (trained_elements.empty()) trained_elements = elements;
         }
         if (version < 3) {
-            settings["heads"] = Json::parse(R"([{"name": "default", "elements": null}])");
+            settings["heads"] =
+                Json::parse(R"([{"name": "default", "elements": null, "dipole_charges": []}])");
             const Tensor no_limit{Index(elements.size()), 2,
                                   std::vector<double>(2 * elements.size())};
             if (settings.at("repulsion")) tensors["repulsion.crowding"] = no_limit;
@@ -99,6 +100,8 @@ class ModelFile {
             settings["states_in_fparam"] = settings.at("known_spins").size() == 100 &&
                                            settings.at("charge_spin") &&
                                            settings.at("frame_parameters") >= 2;
+            if (!settings.at("charge_spin"))
+                settings["known_charges"] = settings["known_spins"] = nullptr;
         }
     }
 

@@ -39,6 +39,26 @@ inline std::vector<double> state_row(ModelFile& file, const Settings& settings,
     return {row, row + width};
 }
 
+// A model that does not read the charge or the spin holds only for those of its data.
+inline void require_state(const Settings& settings, const std::string& name, double value,
+                          const std::vector<int>& usual) {
+    const std::vector<double>& listed = settings.list("known_" + name + "s", -100, 99);
+    const auto known = listed.empty() ? usual : std::vector<int>(listed.begin(), listed.end());
+    if (!std::count(known.begin(), known.end(), value))
+        throw Refusal("the model was trained on a " + name + " in " + Json(known).dump() +
+                      ". Give one of those, as in `" + name + " " + std::to_string(known[0]) +
+                      "`, or train it on yours.");
+}
+
+// Of a file that records none.
+inline std::vector<int> usual_charges(const ModelFile& file) {
+    std::vector<int> charges = {0};
+    for (const Json& head : file.settings.at("heads")) {
+        for (const double charge : head.at("dipole_charges")) charges.push_back(std::lrint(charge));
+    }
+    return charges;
+}
+
 // A row for each element.
 inline Tensor first_features(ModelFile& file, const Settings& settings, Index kinds,
                              const minidp_inputs& inputs) {
@@ -55,8 +75,9 @@ inline Tensor first_features(ModelFile& file, const Settings& settings, Index ki
             for (Index k = 0; k < n; ++k) sum += charge[k] * mix(k, c) + spin[k] * mix(n + k, c);
             for (Index i = 0; i < kinds; ++i) table.values[i * n + c] += activate(phi, sum);
         }
-    } else if (inputs.charge || inputs.spin) {
-        throw Refusal("the model reads no charge or spin. Give none.");
+    } else {
+        require_state(settings, "charge", inputs.charge ? *inputs.charge : 0, usual_charges(file));
+        if (inputs.spin && *inputs.spin) require_state(settings, "spin", *inputs.spin, {1});
     }
     if (settings.flag("activate_embedding")) {
         for (double& x : table.values) x = activate(phi, x);

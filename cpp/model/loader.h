@@ -50,7 +50,7 @@ inline Kernels load_kernels(const Json& given, const std::string& instruction_se
     std::filesystem::path path = self.dli_fname;
     path.replace_filename("_" + family + "_" + instruction_set + "_" + precision + ".so");
     if (family.find('/') != std::string::npos || !std::filesystem::exists(path))
-        throw Refusal("this release has no native kernels for its family. Upgrade minidp.");
+        throw Refusal("its family has no native kernels here. Upgrade minidp, or use Python.");
     void* library = dlopen(path.c_str(), RTLD_NOW);
     if (!library)
         throw Refusal(std::string("its kernels do not load (") + dlerror() +

@@ -77,15 +77,16 @@ class SharedKeys(Section):
     repulsion: bool = True
     """Add ZBL repulsion between atoms closer than any in the training data."""
     charge_spin: bool = False
-    """Read each frame's `charge` and `spin` (the multiplicity), two whole numbers."""
+    """Read each frame's `charge` and `spin` (the multiplicity). Default: if they vary."""
     default_charge_spin: tuple[Charge, Spin] | None = None
-    """What a frame that lacks one of them has, such as `[0, 1]`. Default: that is an error."""
+    """What a frame that lacks one of them has, such as `[0, 1]`. Default: neutral, lowest spin."""
     known_charges: list[Charge] | None = None
-    """The charges that the model accepts. Default: those in the data."""
+    """The charges that the model accepts, whether it reads them or not. Default: those in the data."""
     known_spins: list[Spin] | None = None
     """The same for spins."""
     frame_parameters: Annotated[int, Field(ge=0, le=256)] = 0
-    """How many numbers the fitting net reads from each frame's `fparam`."""
+    """How many numbers the fitting net reads from each frame's `fparam`. Default: all, if they
+    vary."""
     default_frame_parameters: list[float] | None = None
     """The `fparam` of a frame that has none. Default: that is an error."""
     states_in_fparam: bool = False

@@ -23,6 +23,7 @@ from minidp.training.optimizer import Optimizer
 from minidp.training.ranks import Ranks
 from minidp.training.schedule import Position, learning_rate, loss_weights, share_done
 from minidp.training.setup.element_energies import LoneAtoms
+from minidp.training.wall import FRAMES_PER_COPY, wall_loss
 
 LAG = 2  # steps, before a loss is read: a GPU has those to work on, and never waits for the host
 
@@ -62,12 +63,21 @@ class Trainer:
             output = evaluate_batch(potential, batch, training=True, table_noise=self._noise())
             weights = loss_weights(self.settings, share)
             loss = batch_loss(output, batch, self.settings.loss, weights, label_rows(frames))
+            if self._copy_due(len(frames)):
+                rng = np.random.default_rng([self.settings.seed, position.step, 3])
+                first = batch.frames[0].structure, output.strain_gradient[0].detach()
+                loss = loss + wall_loss(potential.with_head(batch.head), *first, rng)
         rate = learning_rate(self.settings, share)
         outcome = self.optimizer.step(loss, rate, position.step, self.ranks)
         position.step += 1
         position.loss_count += 1
         self._unread.append((position.step, frames, Readback(outcome)))
         self.read_losses(leave=LAG)
+
+    def _copy_due(self, frames: int) -> bool:
+        """Whether this rank also trains on a squeezed copy of the step's first frame."""
+        due = self.position.step % math.ceil(FRAMES_PER_COPY / frames) == 0
+        return due and self.ranks.leads and self.potential.architecture.repulsion
 
     def _take_batch(self) -> tuple[list[Frame], Batch | None]:
         """The step's frames and this rank's share of them. The next is prepared meanwhile."""

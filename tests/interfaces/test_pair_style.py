@@ -326,7 +326,9 @@ compute j all heat/flux k e s\n"""
     [
         (PAIR.replace("model", "absent"), {}, "absent: no such file"),
         (PAIR.replace("model", "atoms.data"), {}, "atoms.data: damaged"),
-        (PAIR.replace("model", "model spin 3"), {}, "reads no charge or spin"),
+        (PAIR.replace("model", "model spin 3"), {}, "trained on a spin in [1]"),
+        (PAIR.replace("model", "model charge 1"), {}, "trained on a charge in [0]"),
+        (PAIR.replace("Cu H O", "O H Cu"), {}, "makes it O. Name the elements in the order"),
         (PAIR.replace(" O", " Au"), {}, "does not know Au; it knows H C O Cu"),
         (PAIR.replace(" O", ""), {}, "each of the 3 atom types"),
         (PAIR, {"units": "lj"}, "Use units metal or real"),
@@ -351,7 +353,15 @@ def test_a_nan_names_its_atom(lammps, tmp_path):
 def test_masses_that_contradict_the_elements(lammps, tmp_path):
     saved(tmp_path / "model")
     assert "has the mass" not in lammps(triclinic(), PAIR + "mass 2 2.014\nrun 0")
-    assert "makes it O" in lammps(triclinic(), PAIR.replace("Cu H O", "O H Cu") + "run 0")
+    assert "makes it O" in lammps(triclinic(), PAIR + "mass * 63.5\nrun 0")
+
+
+def test_an_element_that_was_never_trained_on(lammps, tmp_path):
+    potential = random_potential()
+    potential.trained_elements = ["Cu", "H"]
+    potential.save(tmp_path / "model")
+    assert "never trained on O with" in lammps(triclinic(), PAIR + "run 0", 2, fails=True)
+    lammps(triclinic(), PAIR + "set type 3 type 1\nrun 0")  # a type with no atoms does no harm
 
 
 def test_a_plugin_for_another_release(lammps, tmp_path):

@@ -130,6 +130,18 @@ def test_a_bad_geometry_names_its_atom_by_pythons_rules(library):
         minidp.load(STORED[0]).predict(doubled)
 
 
+def test_what_a_model_never_learnt_is_refused(library, tmp_path):
+    random_potential(known_charges=[1]).save(path := tmp_path / "cations")
+    with opened(library, path) as model:
+        assert not model and b"as in `charge 1`" in library.minidp_error()
+    potential = random_potential()
+    potential.trained_elements = ["H"]
+    potential.save(path)
+    with opened(library, path) as model:
+        status, results, _ = compute(library, model, chain())
+    assert (status, results.failed_atom) == (-1, 1) and b"on C with" in library.minidp_error()
+
+
 @each_stored
 def test_a_damaged_file_is_refused_by_name(library, path, tmp_path):
     """If it opens, as format 1 may with no checksum, it is safe to run. With a checksum it must

@@ -21,6 +21,7 @@ from minidp.native.library import call, instruction_sets
 from minidp.nn.activation import switch
 from minidp.ops.indices import owner_indices
 
+CONTACT_SHARE, CROWDING_SHARE = 0.9, 0.95  # of the data's shortest distance, and its least spacing
 BLIND_BELOW, FULL_BELOW = 0.8, 0.5  # of the contact distance
 CROWD_BLIND_BELOW = 0.94  # of the spacing at an element's most density
 _SCREENING = ((0.18175, 3.19980), (0.50986, 0.94229), (0.28022, 0.40290), (0.02817, 0.20162))

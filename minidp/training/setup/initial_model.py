@@ -10,7 +10,7 @@ from minidp.core.memory import require_memory
 from minidp.data import Dataset, Frames
 from minidp.models.conditions import require_known_states
 from minidp.models.network import build_network
-from minidp.models.terms.repulsion import density_shares
+from minidp.models.terms.repulsion import CONTACT_SHARE, CROWDING_SHARE, density_shares
 from minidp.potential import Potential
 from minidp.training.setup.element_energies import fit_element_energies
 from minidp.training.setup.finetune import grown_parent
@@ -21,11 +21,9 @@ from minidp.training.setup.statistics import (
     bonded_elements,
     choose_architecture,
     local_density,
-    sampled_frames,
     with_inputs,
 )
 
-CONTACT_SHARE, CROWDING_SHARE = 0.9, 0.95  # of the data's shortest distance, and its least spacing
 WEIGHT_COPIES = 20  # the optimiser's, the averaged model's, and a checkpoint's while it is written
 
 
@@ -42,7 +40,7 @@ def fit_repulsion(potential: Potential, data: Dataset, known: list[str], widen: 
     radii = np.where(radii > 0, radii, usual)
     shortest = np.minimum(usual[:, None] + usual, potential.architecture.contact_limit)
     most = np.zeros(len(radii))
-    for index in sampled_frames(data.frames):
+    for index in range(len(data)):  # a sample could miss the closest pair
         types, edges = potential.types(data.frames[index].structure), data.neighbors(index)
         owners, lengths = edges.owners, edges.lengths
         i, j = types[owners], types[edges.indices]
