@@ -1,6 +1,6 @@
 """Wells in the wall, with and without training on squeezed copies, and what the copies cost.
 
-The metals are labelled with EMT, near their perfect crystals: such data leaves the most room for wells.
+The metals are labelled with EMT, near their perfect crystals: that leaves the most room for wells.
 """
 
 import tempfile

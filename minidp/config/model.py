@@ -79,7 +79,7 @@ class SharedKeys(Section):
     charge_spin: bool = False
     """Read each frame's `charge` and `spin` (the multiplicity). Default: if they vary."""
     default_charge_spin: tuple[Charge, Spin] | None = None
-    """What a frame that lacks one of them has, such as `[0, 1]`. Default: neutral, lowest spin."""
+    """For a frame that lacks one of them, such as `[0, 1]`. Default: neutral, lowest spin."""
     known_charges: list[Charge] | None = None
     """The charges that the model accepts, whether it reads them or not. Default: those in the data."""
     known_spins: list[Spin] | None = None
