@@ -59,6 +59,18 @@ inline std::vector<int> usual_charges(const ModelFile& file) {
     return charges;
 }
 
+// A charge may have been seen only at another spin, in another head, or on a lone atom.
+inline void require_learnt_together(const Json& head, const Settings& settings,
+                                    const minidp_inputs& inputs) {
+    const Json states = head.value("states", Json());
+    if (states.is_null()) return;
+    const std::vector<double>& defaults = settings.list("default_charge_spin", -100, 99);
+    const Json state = {inputs.charge ? *inputs.charge : defaults.at(0),
+                        inputs.spin ? *inputs.spin : defaults.at(1), 0};
+    if (!std::count(states.begin(), states.end(), state))
+        throw Refusal("the model's head never learnt this charge with this spin. Correct them.");
+}
+
 // A row for each element.
 inline Tensor first_features(ModelFile& file, const Settings& settings, Index kinds,
                              const minidp_inputs& inputs) {

@@ -57,6 +57,7 @@ class OpenModel {
         if (file.tensors.count("novelty"))
             novelty = file.take("novelty", kinds * (node_dim + 1), node_dim);
         const std::size_t head = chosen_head(file.settings.at("heads"), inputs.head);
+        require_learnt_together(file.settings.at("heads").at(head), settings, inputs);
         read_terms(file, head);
         read_weights(file, head);
     }

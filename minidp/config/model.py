@@ -81,7 +81,7 @@ class SharedKeys(Section):
     default_charge_spin: tuple[Charge, Spin] | None = None
     """For a frame that lacks one of them, such as `[0, 1]`. Default: neutral, lowest spin."""
     known_charges: list[Charge] | None = None
-    """The charges that the model accepts, whether it reads them or not. Default: those in the data."""
+    """The charges that the model accepts, even if it reads none. Default: those in the data."""
     known_spins: list[Spin] | None = None
     """The same for spins."""
     frame_parameters: Annotated[int, Field(ge=0, le=256)] = 0
@@ -151,6 +151,8 @@ class Head(Section):
     name: HeadName = DEFAULT_HEAD
     elements: list[str] | None = None  # those in its data; an only head needs no list
     dipole_charges: list[float] = []  # noqa: RUF012  # of the frames whose dipoles it has learnt
+    # For a model that reads them, its data's charges and spins, with a lone atom's number or 0.
+    states: list[tuple[Charge, Spin, int]] | None = None
 
 
 class Architecture(SharedKeys):

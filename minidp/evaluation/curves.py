@@ -112,7 +112,9 @@ def _curve(
 def _inputs(potential: Potential) -> dict[str, Any]:
     """A charge, a spin and parameters that the model accepts, for a structure made here."""
     model, info = potential.architecture, dict[str, Any]()
-    if model.charge_spin and not model.default_charge_spin:
+    if states := [x for x in model.heads[potential.head_index].states or () if not x[2]]:
+        info = {"charge": states[0][0], "spin": states[0][1]}
+    elif model.charge_spin and not model.default_charge_spin:
         info = {"charge": (model.known_charges or [0])[0], "spin": (model.known_spins or [1])[0]}
     elif model.known_charges and not model.charge_spin:
         info = {"charge": model.known_charges[0]}
@@ -134,7 +136,8 @@ def _try_dimer(potential: Potential, pair: Pair, info: Any, found: Findings) -> 
     bond, contact = _bond_and_contact(potential, pair)
     start = RISES_BELOW * contact  # real dimers, such as N₂ and Mo₂, are about that short
     sizes = np.geomspace(potential.cutoff, min(bond / 2, 0.8 * start), 60)
-    results = potential.predict(Atoms(pair, [(0, 0, 0), (r, 0, 0)], info=info) for r in sizes)
+    dimers = (Atoms(pair, [(0, 0, 0), (r, 0, 0)], info=info) for r in sizes)
+    results = potential.guessing().predict(dimers)
     energies = np.array([result.energy - results[0].energy for result in results]) / 2
     curve = _curve("–".join(pair), sizes, energies, start)
     found["dimers"].append(curve)

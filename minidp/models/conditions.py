@@ -8,7 +8,7 @@ import torch
 from ase.data import ground_state_magnetic_moments as GROUND_MOMENTS
 
 from minidp.config import Architecture, ModelConfig
-from minidp.config.model import CHARGES, SPINS
+from minidp.config.model import CHARGES, SPINS, Head
 from minidp.core.structure import Structure
 from minidp.graph import Graph
 
@@ -47,18 +47,40 @@ def usual_state(structure: Structure) -> tuple[int, int]:
     return charge, _whole(structure, "spin", lowest) if structure.inputs else lowest
 
 
+def lone_element(structure: Structure) -> int:
+    """The atomic number of an atom with no cell, and otherwise 0."""
+    return int(structure.numbers[0]) if len(structure) == 1 and not structure.pbc.any() else 0
+
+
 def asks_for_spin(structure: Structure) -> bool:
     """Not with 0, which is fairchem's and TorchSim's word for none; nor as a lone atom in its
     ground state."""
     if "spin" not in structure.inputs:
         return False
     charge, spin = usual_state(structure)
-    lone = len(structure) == 1 and not (charge or structure.pbc.any())
-    return spin != 0 and not (lone and spin == 1 + GROUND_MOMENTS[structure.numbers[0]])
+    lone = 0 if charge else lone_element(structure)
+    return spin != 0 and not (lone and spin == 1 + GROUND_MOMENTS[lone])
+
+
+def _free_atom_spin(structure: Structure, model: Architecture | ModelConfig) -> int | None:
+    """For a neutral lone atom that asks for no spin, the one at which its energy was learnt or
+    given. Where no frame had it, any that the model knows will do."""
+    lone = lone_element(structure)
+    if not lone or usual_state(structure)[0] or asks_for_spin(structure):
+        return None
+    states = [state for head in getattr(model, "heads", ()) for state in head.states or ()]
+    own = sorted(spin for charge, spin, number in states if (charge, number) == (0, lone))
+    if (ground := 1 + round(GROUND_MOMENTS[lone])) in own:
+        return ground
+    if own:
+        return None if "spin" in structure.inputs else own[0]
+    return min((spin for _, spin, _ in states), default=None)
 
 
 def charge_and_spin(structure: Structure, model: Architecture | ModelConfig) -> list[int]:
     """For a model that reads them."""
+    if (free := _free_atom_spin(structure, model)) is not None:
+        return [0, free]
     defaults: Sequence[object] = model.default_charge_spin or (None, None)
     if model.states_in_fparam and "fparam" in structure.inputs:
         defaults = _input(structure, "fparam", model.frame_parameters, None, "").tolist()
@@ -80,7 +102,19 @@ def known_states(model: Architecture) -> tuple[Sequence[int], Sequence[int]]:
     return model.known_charges or sorted({0, *dipoles}), model.known_spins or [1, 2]
 
 
-def require_known_states(structures: Sequence[Structure], model: Architecture) -> None:
+def _require_learnt_together(structure: Structure, model: Architecture, head: Head) -> None:
+    """A charge may have been seen only at another spin, in another head, or on a lone atom."""
+    if head.states is None or _free_atom_spin(structure, model) is not None:
+        return
+    state, lone = tuple(charge_and_spin(structure, model)), lone_element(structure)
+    if state not in (known := [each[:2] for each in head.states if each[2] == lone]):
+        raise structure.error(
+            f"its charge and spin are {state}, and for {'this atom' if lone else 'bonded atoms'} "
+            f"the head {head.name} accepts {known}. Correct them, or train on this state."
+        )
+
+
+def require_known_states(structures: Sequence[Structure], model: Architecture, head: Head) -> None:
     """An untrained row of a table, or another state's energy, looks like any other number."""
     charges, spins = known_states(model)
     for structure in structures:
@@ -88,9 +122,10 @@ def require_known_states(structures: Sequence[Structure], model: Architecture) -
             charge_and_spin(structure, model) if model.charge_spin else usual_state(structure)
         )
         checks = [("charge", charge, charges)]
+        molecule = len(structure) > 1 and not structure.pbc.any()
         if model.charge_spin:
             checks.append(("spin", spin, spins))
-        elif asks_for_spin(structure):
+        elif asks_for_spin(structure) or (min(spins) > 2 and molecule):
             lowest = spins[: structure.lowest_spin(charge)]
             checks.append(("spin", spin, spins if model.known_spins else lowest))
         for key, value, known in checks:
@@ -101,6 +136,7 @@ def require_known_states(structures: Sequence[Structure], model: Architecture) -
                     f"'{key}' (a molecule's initial {_ARRAYS[key]} count where that is absent), or "
                     f"train or fine-tune a model on this {key}."
                 )
+        _require_learnt_together(structure, model, head)
 
 
 def total_charge(structure: Structure, model: Architecture | ModelConfig) -> float:

@@ -38,6 +38,6 @@ def migrate(header: dict[str, Any], tensors: dict[str, Tensor], version: int) ->
         model["activate_embedding"] = True
         if not model["charge_spin"]:  # only its examples tell at which state it was trained
             model["known_charges"] = _example_states(header, "charge", [0], range(-100, 100))
-            model["known_spins"] = _example_states(header, "spin", [1, 2], range(3, 100))
+            model["known_spins"] = _example_states(header, "spin", [1], range(2, 100))
         with suppress(KeyError, TypeError):  # the settings that its data was read with
             del header["origin"]["data"]["valid_every_group"]

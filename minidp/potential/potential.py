@@ -206,7 +206,8 @@ class Potential:
         """Refuse a charge, a spin or an element that training never showed."""
         if not self._strict:
             return
-        require_known_states(structures, self.architecture)
+        model = self.architecture
+        require_known_states(structures, model, model.heads[self.head_index])
         if len(learnt := self.head_elements) == len(self.architecture.elements):
             return
         types, bonded = graph.types.numpy(), np.diff(graph.edge_offsets.numpy()) > 0

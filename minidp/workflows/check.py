@@ -123,6 +123,8 @@ def check(
         for kind, sentence in _findings(run):
             found[kind].append(sentence)
     verdict = "No fault was found. That does not show that the model is accurate."
+    if not (found["compression"] or runs):
+        verdict = "Only dimers were tried, and they have no fault. Give a structure to try more."
     if found["problems"]:
         verdict = (
             "Do not trust this model where these problems lie. Train it again with this release, "

@@ -134,6 +134,11 @@ def test_what_a_model_never_learnt_is_refused(library, tmp_path):
     random_potential(known_charges=[1]).save(path := tmp_path / "cations")
     with opened(library, path) as model:
         assert not model and b"as in `charge 1`" in library.minidp_error()
+    for states, accepted in [([(0, 1, 0)], True), ([(0, 1, 8), (1, 1, 0)], False)]:
+        heads = [{"states": states}]
+        random_potential(charge_spin=True, default_charge_spin=(0, 1), heads=heads).save(path)
+        with opened(library, path) as model:
+            assert bool(model) == accepted
     potential = random_potential()
     potential.trained_elements = ["H"]
     potential.save(path)

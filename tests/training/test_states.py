@@ -97,7 +97,7 @@ def test_a_format_3_model_accepts_the_state_of_its_examples():
         "examples": {"default": [{"info": {"charge": [1.0], "spin": [4.0]}}]}
     }
     model, _ = unpack(stored, "old", "model")
-    assert (model.known_charges, model.known_spins) == ([0, 1], [1, 2, 4])
+    assert (model.known_charges, model.known_spins) == ([0, 1], [1, 4])
 
 
 @pytest.mark.parametrize("charges", [[1], [-1, 0]])
@@ -120,8 +120,10 @@ def test_states_that_are_not_to_be_read_stop_the_run(tmp_path):
 def test_a_parent_learns_to_read_states(tmp_path):
     parent = train(tmp_path / "parent", [water(i) for i in range(4)])
     frames, start = [water(i, **ION if i % 2 else {}) for i in range(8)], parent.source
-    untouched = train(tmp_path / "a", frames, "training.refit=false", steps=0, init_from=start)
-    assert_same(untouched.predict(water()), parent.predict(water()))
+    with pytest.raises(InputError, match="has yet to learn"):
+        train(tmp_path / "a", frames, steps=0, init_from=start)
+    untouched = train(tmp_path / "a", frames, init_from=start, refit=False, learning_rate=1e-12)
+    assert untouched.predict(water()).forces == pytest.approx(parent.predict(water()).forces)
     tuned = train(
         tmp_path / "b", frames, steps=120, batch_size=6, init_from=start, learning_rate=0.01
     )
@@ -142,7 +144,46 @@ def test_lone_atoms_are_pinned_at_their_own_state(tmp_path):
     assert not train(tmp_path / "a", frames).architecture.charge_spin
     frames += [water(5, **ION), with_energy(Atoms("O", info={"charge": -1}), -3.5)]
     potential = train(tmp_path / "b", frames, "data.element_energies=isolated")
-    assert [result.energy for result in potential.predict(lone)] == pytest.approx([-2, -1])
+    results = potential.predict([*lone, Atoms("O"), Atoms("H")])
+    assert [result.energy for result in results] == pytest.approx([-2, -1, -2, -1])
+    # Only lone atoms were triplets or anions, and only the cation was a molecular doublet.
+    for atoms in [water(spin=3), water(charge=-1), water(spin=2), Atoms("H", info={"charge": -1})]:
+        with pytest.raises(InputError, match="accepts"):
+            potential.predict(atoms)
+
+
+def test_a_given_energy_holds_for_an_atom_in_its_ground_state(tmp_path):
+    frames = [water(i, **ION if i % 2 else {}) for i in range(4)]
+    potential = train(tmp_path, frames, "data.element_energies={H: -1, O: -2}")
+    assert [r.energy for r in potential.predict([molecule("O"), Atoms("O")])] == pytest.approx(
+        [-2] * 2
+    )
+
+
+def test_a_head_refuses_a_state_that_only_another_saw(tmp_path):
+    frames = [water(i, head="b", **ION) if i % 2 else water(i, head="a") for i in range(6)]
+    potential = train(tmp_path, frames)
+    potential.with_head("b").predict(water(**ION))
+    with pytest.raises(InputError, match=r"are \(1, 2\), .* head a accepts \[\(0, 1\)\]"):
+        potential.with_head("a").predict(water(**ION))
+
+
+def test_a_model_of_triplets_refuses_a_molecule_that_states_no_spin(tmp_path):
+    with pytest.raises(InputError, match="its spin is 1, since it states none"):
+        train(tmp_path, [water(i, spin=3) for i in range(4)]).predict(water())
+
+
+def test_parameters_that_only_some_frames_have_are_not_dropped(tmp_path):
+    with pytest.raises(InputError, match="needs 'fparam'"):
+        train(tmp_path, [water(i, **{"fparam": 1} if i % 2 else {}) for i in range(6)])
+
+
+def test_lone_atoms_and_validation_frames_need_not_name_the_only_head(tmp_path):
+    lone = [with_energy(Atoms("O"), -2.0), with_energy(Atoms("H"), -1.0)]
+    write(tmp_path / "valid.xyz", water(9))
+    settings = "data.element_energies=isolated", f"data.valid={tmp_path}/valid.xyz"
+    potential = train(tmp_path, [*lone, *(water(i, head="pbe") for i in range(4))], *settings)
+    assert potential.heads == ["pbe"] and potential.predict(lone[0]).energy == pytest.approx(-2)
 
 
 @pytest.mark.parametrize("seed", range(4))

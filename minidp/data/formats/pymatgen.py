@@ -80,7 +80,8 @@ def _entry(record: dict[str, Any], source: Source, name: str, index: int) -> Ent
     given = record.pop("structure")
     record |= record.pop("outputs", None) or {}
     record = {k: v for k, v in record.items() if v is not None and not isinstance(v, dict)}
-    found = {_USUAL.get(key, key): value for key, value in record.items()}
+    usual = {key: name for key, name in _USUAL.items() if key != source.energy_key}
+    found = {usual.get(key, key): value for key, value in record.items()}
     if "stress" in found:
         if _PUBLISHED & record.keys() and not (source.stress_unit or source.stress_sign):
             found["stress"] = -STRESSES["kbar"] * np.array(found["stress"], float)

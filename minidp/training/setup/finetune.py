@@ -109,7 +109,8 @@ def _state_settings(
     if moved:
         return plain | given
     same = parent.known_spins == plain["known_spins"] or max(before["known_spins"]) > 2
-    return ({} if same else {"known_spins": None}) | given
+    charges = {} if idle else {"known_charges": plain["known_charges"]}
+    return charges | ({} if same else {"known_spins": None}) | given
 
 
 def grown_parent(
@@ -128,6 +129,11 @@ def grown_parent(
         raise InputError(
             f"training.freeze: the data has a charge or a spin that {path} does not know, and "
             "type_embedding is where it is learnt. Do not freeze that."
+        )
+    if new and config.training.steps == 0:
+        raise InputError(
+            f"training.steps is 0, but the data has a charge or a spin that {path} has yet to "
+            "learn. Train for some steps."
         )
     statistics = Statistics(frames, validate_architecture(settings, path))
     elements = given.get("elements", statistics.elements)

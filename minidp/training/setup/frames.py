@@ -79,7 +79,7 @@ def training_frames(
     """
     everything, samples = read_frames(config.data.train, config.data), Samples(Sample)
     given = read_frames(config.data.valid, config.data) if config.data.valid else None
-    names = head_names(config, {*everything.heads, *(given.heads if given else ())}, resumed)
+    names = head_names(config, everything, given, resumed)
     everything = everything.with_heads(names)
     train = _small_enough(everything, config.training.max_frame_atoms)
     train = _usable(config.training, train, samples, training=True)

@@ -1,20 +1,34 @@
 """The heads of a run's model: the parent's, and one for each level of theory in the data."""
 
 import warnings
+from typing import Any
 
 from minidp.config import Architecture, Config
 from minidp.config.model import DEFAULT_HEAD, Head
 from minidp.core.errors import InputError
 from minidp.data import Dataset, Frames
-from minidp.models.conditions import total_charge
+from minidp.models.conditions import charge_and_spin, lone_element, total_charge
 from minidp.potential import Potential, load
 from minidp.training.setup.statistics import bonded_elements
 
 
 def head_names(
+    config: Config, train: Frames, valid: Frames | None, resumed: Architecture | None
+) -> dict[str | None, str | None]:
+    """What the data's heads are renamed to. None stands for a model's only head."""
+    found = {*train.heads, *(valid.heads if valid else ())}
+    bonded = train.select(train.sizes > 1)
+    if len(found) == 2 and None in found and len(bonded.heads) == 1 and bonded[0].structure.head:
+        # Where the frames name one head, lone atoms and validation frames need not.
+        head = bonded[0].head
+        names = _renamed(config, {head}, resumed)
+        return names | {None: names.get(head, head)}
+    return _renamed(config, found, resumed)
+
+
+def _renamed(
     config: Config, found: set[str | None], resumed: Architecture | None
 ) -> dict[str | None, str | None]:
-    """What the heads `found` in the data are renamed to. None stands for a model's only head."""
     data, path = config.data, config.training.init_from
     given = any(source.head or data.head for source in (*data.train, *(data.valid or ())))
     if given and None not in found:
@@ -37,6 +51,20 @@ def head_names(
     return {None: unnamed}
 
 
+def _states(
+    model: Architecture, config: Config, own: Frames | None, before: Head, parent: Potential | None
+) -> list[Any] | None:
+    """None where the model's lists alone say what it accepts: the user's, or an older parent's."""
+    unrecorded = parent and parent.architecture.charge_spin and before.name in parent.heads
+    if not model.charge_spin or config.model.known_charges or config.model.known_spins:
+        return None
+    if not own or (unrecorded and before.states is None):
+        return before.states
+    structures = (frame.structure for frame in own)
+    found = {(*charge_and_spin(s, model), lone_element(s)) for s in structures}
+    return sorted(found.union(before.states or ()))
+
+
 def with_heads(
     model: Architecture, config: Config, frames: Frames, parent: Potential | None = None
 ) -> Architecture:
@@ -57,6 +85,7 @@ def with_heads(
             name=name,
             elements=sorted(bonded.union(elements or ())),
             dipole_charges=sorted(charges.union(before.dipole_charges)),
+            states=_states(model, config, own, before, parent),
         )
     if len(heads) == 1:
         heads = {name: head.model_copy(update={"elements": None}) for name, head in heads.items()}

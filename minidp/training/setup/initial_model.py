@@ -5,6 +5,7 @@ import torch
 from ase.data import covalent_radii
 
 from minidp.config import Architecture, Config
+from minidp.config.model import Head
 from minidp.core import log
 from minidp.core.memory import require_memory
 from minidp.data import Dataset, Frames
@@ -67,7 +68,7 @@ def _check(model: Architecture, states: States) -> None:
     count = build_network(model, "meta").weight_count
     size = getattr(torch, model.precision).itemsize
     require_memory(WEIGHT_COPIES * count * size, f"Training a model of {count:,} weights")
-    require_known_states(list(states.examples.values()), model)
+    require_known_states(list(states.examples.values()), model, Head())
 
 
 def _new(config: Config, frames: Frames, device: torch.device) -> tuple[Potential, Dataset]:

@@ -11,7 +11,13 @@ from minidp.core import log
 from minidp.core.structure import Reach, Structure
 from minidp.data import Dataset, Frames
 from minidp.graph import find_neighbors
-from minidp.models.conditions import asks_for_spin, charge_and_spin, frame_parameters, usual_state
+from minidp.models.conditions import (
+    asks_for_spin,
+    charge_and_spin,
+    frame_parameters,
+    lone_element,
+    usual_state,
+)
 
 MOLECULAR_DENSITY = 0.1  # atoms/Å³, for data with no periodic frame
 SAMPLED_FRAMES = 20_000  # of data that is too large for memory
@@ -30,7 +36,7 @@ class States:
         found: dict[object, dict[object, Structure]] = defaultdict(dict)  # each value's first frame
         for s in (frame.structure for frame in frames):
             (charge, spin), asked = usual_state(s), asks_for_spin(s)
-            lone, lowest = len(s) == 1 and not s.pbc.any(), s.lowest_spin(charge)
+            lone, lowest = bool(lone_element(s)), s.lowest_spin(charge)
             twins = s.inputs.get("fparam", ())[: 2 * model.states_in_fparam]
             self.examples.setdefault(
                 (charge, spin, lowest, asked, lone, s.pbc.any(), *s.inputs, *twins), s
@@ -40,8 +46,8 @@ class States:
                 found["spin"].setdefault(spin, s)
             if lone and "spin" in s.inputs:
                 found[int(s.numbers[0])].setdefault(spin, s)
-            if "fparam" in s.inputs and len(found["fparam"]) < 2:
-                found["fparam"].setdefault(s.inputs["fparam"].tobytes(), s)
+            if ("fparam" in s.inputs or not lone) and len(found["fparam"]) < 2:
+                found["fparam"].setdefault(s.inputs.get("fparam", np.empty(0)).tobytes(), s)
         if not any(map(asks_for_spin, self.examples.values())):
             found.pop("spin", None)  # it only follows the count of electrons
         self.differing = {
@@ -98,7 +104,9 @@ def with_inputs(model: ModelConfig, states: States) -> ModelConfig:
     if "fparam" in states.differing and not model.frame_parameters:
         if "frame_parameters" in model.model_fields_set:
             states.refuse("fparam", "Set model.frame_parameters to its length, or remove it.")
-        settings["frame_parameters"] = states.differing["fparam"][0].inputs["fparam"].size
+        settings["frame_parameters"] = max(
+            len(s.inputs.get("fparam", ())) for s in states.differing["fparam"]
+        )
         log.info("The frames differ in fparam, so the model reads it")
     known = states.known(model, model.charge_spin or "charge_spin" in settings)
     settings |= {key: getattr(model, key) or values for key, values in known.items()}
