@@ -214,7 +214,7 @@ class Potential:
         # A lone atom is right if it was given an energy.
         guessed = bonded | (self.element_energies.cpu().numpy()[types] == 0)
         if len(atoms := np.flatnonzero(guessed & ~np.isin(self.elements, learnt)[types])):
-            structure = structures[np.searchsorted(graph.atom_offsets, atoms[0], "right") - 1]
+            structure = structures[graph.atom_offsets.numpy().searchsorted(atoms[0], "right") - 1]
             head = f"'s head {self.heads[self.head_index]}" if len(self.heads) > 1 else ""
             raise structure.error(
                 f"{self.source}{head} was never trained on {self.elements[types[atoms[0]]]} with "

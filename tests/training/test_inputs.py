@@ -38,8 +38,8 @@ def test_a_lone_atom_that_is_missing_or_in_doubt(tmp_path):
     frames = [labelled(alloy(1)), with_energy(Atoms("Cu"), 1.0)]
     with pytest.raises(InputError, match="no lone atom's energy for Ni"):
         minidp.train(small_run(tmp_path, frames), ["data.element_energies=isolated"])
-    frames.append(with_energy(Atoms("Cu"), 2.0))
-    with pytest.raises(InputError, match=r"frame 2: this lone Cu has 2\.0 eV"):
+    frames.append(with_energy(Atoms("Cu"), 1.2))
+    with pytest.raises(InputError, match=r"frame 2: this lone Cu has 1\.2 eV"):
         minidp.train(small_run(tmp_path, frames), ["data.element_energies=isolated"])
 
 

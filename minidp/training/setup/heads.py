@@ -51,18 +51,17 @@ def _renamed(
     return {None: unnamed}
 
 
-def _states(
-    model: Architecture, config: Config, own: Frames | None, before: Head, parent: Potential | None
-) -> list[Any] | None:
-    """None where the model's lists alone say what it accepts: the user's, or an older parent's."""
-    unrecorded = parent and parent.architecture.charge_spin and before.name in parent.heads
-    if not model.charge_spin or config.model.known_charges or config.model.known_spins:
-        return None
-    if not own or (unrecorded and before.states is None):
-        return before.states
-    structures = (frame.structure for frame in own)
-    found = {(*charge_and_spin(s, model), lone_element(s)) for s in structures}
-    return sorted(found.union(before.states or ()))
+def _states(model: Architecture, frames: Frames) -> set[tuple[int, ...]]:
+    structures = (frame.structure for frame in frames if model.charge_spin)
+    return {(*charge_and_spin(s, model), lone_element(s)) for s in structures}
+
+
+def _with_states(head: Head, states: set[Any], parent: Potential | None) -> Head:
+    """Of an older parent's head, only the model's lists tell what it has learnt."""
+    old = parent and parent.architecture.charge_spin and head.name in parent.heads
+    if not states or (old and head.states is None):
+        return head
+    return head.model_copy(update={"states": sorted(states.union(head.states or ()))})
 
 
 def with_heads(
@@ -85,8 +84,14 @@ def with_heads(
             name=name,
             elements=sorted(bonded.union(elements or ())),
             dipole_charges=sorted(charges.union(before.dipole_charges)),
-            states=_states(model, config, own, before, parent),
+            states=before.states,
         )
+    for name, own in data.items():
+        heads[name] = _with_states(heads[name], _states(model, own), parent)
+    seen = [state for head in heads.values() for state in head.states or ()]
+    listed = config.model.known_charges, config.model.known_spins
+    if any(set(listed[k] or ()) - {state[k] for state in seen} for k in (0, 1)):  # the user's word
+        heads = {name: head.model_copy(update={"states": None}) for name, head in heads.items()}
     if len(heads) == 1:
         heads = {name: head.model_copy(update={"elements": None}) for name, head in heads.items()}
     return model.model_copy(update={"heads": list(heads.values())})
