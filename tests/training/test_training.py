@@ -267,7 +267,8 @@ def test_mixed_sizes_are_batched_by_atoms_in_validation_too(tmp_path, monkeypatc
 
     monkeypatch.setattr(Potential, "evaluate", spy)
     overrides = ["training.batch_atoms=64", "training.epochs=1", "data.valid_fraction=0"]
-    minidp.train(config, [*overrides, "training.validations=1", "model.layers=1"])
+    overrides += ["training.validations=1", "model.layers=1", "model.repulsion=false"]  # no copies
+    minidp.train(config, overrides)
     for mode, budget in [(True, 64), (False, 256)]:
         batches = [(count, atoms) for training, count, atoms in seen if training == mode]
         passes = 1 if mode else 3  # two more, for the energy offset and for novelty
