@@ -181,7 +181,7 @@ def test_real_units_and_a_models_inputs(lammps, tmp_path, family):
 
 
 def test_a_charge_that_is_also_a_frame_parameter(lammps, tmp_path):
-    saved(tmp_path / "model", known_spins=list(range(100)), **CONDITIONED)
+    saved(tmp_path / "model", states_in_fparam=True, **CONDITIONED)
     log = lammps(triclinic(), PAIR.replace("model", "model fparam -1 2"), fails=True)
     assert "first two fparam are its charge and spin" in log
     lammps(triclinic(), PAIR.replace("model", "model charge -1 spin 2 fparam -1 2") + "run 0")
