@@ -150,4 +150,5 @@ def test_a_checkpoint_of_the_large_pretrained_models_form(tmp_path, peer):
     theirs = peer("predict", tmp_path / "model.ckpt.pt", data, "head4")
     potential = minidp.import_deepmd(tmp_path / "model.ckpt.pt", head="head4")
     assert len(potential.elements) == 118 and potential.architecture.layers == 16
-    assert_allclose(predicted(potential, data), theirs, atol=2e-5)  # it is float32
+    # It is float32, and was trained on other elements.
+    assert_allclose(predicted(potential.guessing(), data), theirs, atol=2e-5)
