@@ -1,6 +1,7 @@
 """A trained potential: from a network's atom energies to energy, forces and stress."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from copy import copy
 from itertools import groupby
 from typing import Any, overload
@@ -259,10 +260,12 @@ class Potential:
         """With `training`, the results can be differentiated by the weights. With `dipole`, they
         are those of the dipoles' read-out, in the place of the energies'."""
         network, model = self.network, self.architecture
+        # The guard is a twentieth of a small molecule's call, and only torch's products need it.
+        products = not self.kernels or model.charge_spin
         with (
             torch.inference_mode(False),
             torch.set_grad_enabled(training),
-            full_precision(self.device),
+            full_precision(self.device) if products else nullcontext(),
         ):
             nodes, conditions = self._start(graph, table_noise)
             features = nodes.new_empty(len(nodes), model.node_dim) if descriptors else None
