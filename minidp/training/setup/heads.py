@@ -52,7 +52,7 @@ def _renamed(
 
 
 def _states(model: Architecture, frames: Frames) -> set[tuple[int, ...]]:
-    structures = (frame.structure for frame in frames if model.charge_spin)
+    structures = (frame.structure for frame in frames)
     return {(*charge_and_spin(s, model), lone_element(s)) for s in structures}
 
 
@@ -86,7 +86,7 @@ def with_heads(
             dipole_charges=sorted(charges.union(before.dipole_charges)),
             states=before.states,
         )
-    for name, own in data.items():
+    for name, own in data.items() if model.charge_spin else ():
         heads[name] = _with_states(heads[name], _states(model, own), parent)
     seen = [state for head in heads.values() for state in head.states or ()]
     listed = config.model.known_charges, config.model.known_spins
