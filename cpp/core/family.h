@@ -1,7 +1,9 @@
 // The source of one pass of one family, whose network.h has `run`. All that depends on the kind of
 // number is read in a namespace, since the two passes give the same names to different types.
 #pragma once
+#include <array>
 #include <atomic>
+#include <cstddef>
 #include <cstring>
 #include <numeric>
 #include <utility>

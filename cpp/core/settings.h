@@ -42,9 +42,8 @@ struct Settings {
     }
     Index size(Key key, Index low = 1, Index high = 4096) const { return number(key, low, high); }
     bool flag(Key key) const { return number(key, 0, 1); }
-    Index cap(Key key) const {  // a null is none
-        return lists.count(key) && find(lists, key).empty() ? 1 << 30 : size(key, 1, 1e18);
-    }
+    bool null(Key key) const { return lists.count(key) && find(lists, key).empty(); }
+    Index cap(Key key) const { return null(key) ? 1 << 30 : size(key, 1, 1e18); }
     Index choice(Key key, std::initializer_list<Key> names) const {
         const auto found = std::find(names.begin(), names.end(), word(key));
         check(found != names.end(), key);

@@ -13,24 +13,6 @@ struct EdgeSums {
     Index rows;  // for each b
 };
 
-struct PathTerms {  // of one path: those whose coefficient can differ from zero
-    int count = 0, i[64] = {}, j[64] = {}, k[64] = {};
-
-    constexpr PathTerms(int l1, int l2, int l3) {
-        for (int a = 0; a <= 2 * l1; ++a) {
-            for (int b = 0; b <= 2 * l2; ++b) {
-                for (int c = 0; c <= 2 * l3; ++c) {
-                    if (orders_couple(a - l1, b - l2, c - l3)) {
-                        i[count] = a;
-                        j[count] = b;
-                        k[count++] = c;
-                    }
-                }
-            }
-        }
-    }
-};
-
 template <int l1, int l2, int l3> struct Path {
     static constexpr int n1 = 2 * l1 + 1, n2 = 2 * l2 + 1, n3 = 2 * l3 + 1;
     const Gaunt& gaunt;

@@ -3,6 +3,7 @@
 // So many atoms go through a layer together: enough to fill a matrix product's registers, and few
 // enough to stay in the cache.
 constexpr int tile = 4;
+constexpr int most_node_degree = 2;
 
 // Rows go by degree, then atom, then component, so that each degree is one matrix. Scalars come
 // first.

@@ -25,40 +25,8 @@ template <int degree> class Geometry {
     EdgeLanes* const blocks;
 
     void measure(const State& s, Index k, bool slopes) const {
-        Vec d[3], along[3] = {}, r;
-        load(d, s.call.vectors, k);
-        if (training) load(along, s.call.gradient, k);
-        const Vec square = dot(d, d);
-        for (Index i = 0; i < lanes; ++i) r[i] = sqrt(square[i]);
-        const Vec over_r = 1 / r, u[3] = {d[0] * over_r, d[1] * over_r, d[2] * over_r};
-        EdgeLanes& out = block(k);
-        radial_basis(s.model, {r, training ? dot(u, along) : splat(1)}, out);
-        UNROLLED(x, 3) vec(out.unit[x]) = u[x];
-        vec(out.over_r) = over_r;
-        const auto keep = [&](int x) INLINED {
-            return [&, x](int a, auto y) INLINED {
-                if (!x) vec(out.y[0][a]) = value(y);
-                if (training || slopes) vec(out.y[1 + x][a]) = tangent(y);
-            };
-        };
-        const auto moved = [&](int i) INLINED {
-            return Dual{u[i], training ? (along[i] - u[i] * dot(u, along)) * over_r : splat(1)};
-        };
-        if (training) return harmonics<degree, Real>(moved(0), moved(1), moved(2), keep(0));
-        harmonics<degree, Real>(moved(0), u[1], u[2], keep(0));
-        if (!slopes) return;
-        harmonics<degree, Real>(u[0], moved(1), u[2], keep(1));
-        harmonics<degree, Real>(u[0], u[1], moved(2), keep(2));
-    }
-
-    // Lanes past the last edge repeat it.
-    INLINE void load(Vec (&out)[3], const Array& rows, Index k) const {
-        alignas(Vec) Real turned[3][lanes];
-        for (Index i = 0; i < lanes; ++i) {
-            const double* row = edge_row(rows, ids[std::min(k + i, count - 1)]);
-            UNROLLED(x, 3) turned[x][i] = row[x];
-        }
-        UNROLLED(x, 3) out[x] = vec(turned[x]);
+        const auto edge_at = [&](Index i) INLINED { return ids[std::min(k + i, count - 1)]; };
+        radial_basis(s.model, block(k).template measure<degree>(s.call, edge_at, slopes), block(k));
     }
 
     INLINE static void radial_basis(const EquivariantSettings& m, Dual<Vec> r, EdgeLanes& out) {
@@ -90,12 +58,6 @@ template <int degree, class Work> INLINE void in_turns(const Work& work) {
         work([](int a) INLINED { return a < components(2); });
         work([](int a) INLINED { return a >= components(2); });
     }
-}
-
-// From the derivatives by an edge's unit vector u and its length, to those by its vector.
-template <class T> INLINE void by_vector(Vec (&du)[3], Vec dlength, const T (&u)[3], T over_r) {
-    const Vec along = dlength - dot(du, u) * over_r;
-    UNROLLED(x, 3) du[x] = du[x] * over_r + along * u[x];
 }
 
 // The last layer is the first to have a share of an edge's gradient.

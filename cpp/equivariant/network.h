@@ -4,7 +4,7 @@
 // dpa3/network.h explains.
 
 // clang-format off: each part builds on those before it
-#include "harmonics.h"
+#include "model/harmonics.h"
 #include "features.h"
 #include "couple.h"
 #include "weights.h"
@@ -31,20 +31,6 @@ inline void send(const State& s, Worker& worker, Index l, Index index) {
     w.message.forward(x, s.h[l][index]);
     for_sent(w.before, index, x.width,
              [&](Index i, Index row, Index c) { sent.set(row, c, x.get(i, c)); });
-}
-
-// Once every thread has finished layer l's edges: what they sent back replaces `sent`.
-inline void collect(const State& s, const std::vector<Worker>& workers, Index l) {
-    const Matrix total = s.sent[l].rows;
-    const Index rows = components(s.weights.layers[l].before), threads = s.call.threads;
-    in_parallel(threads, [&](Index t) {
-        const Index begin = s.all_tiles * t / threads * tile,
-                    end = s.all_tiles * (t + 1) / threads * tile;
-        total.from(begin * rows).clear((end - begin) * rows);
-        for (const Worker& other : workers)
-            other.far_ends.add(total, other.dsent, rows, begin, end);
-    });
-    s.ghosts.fold(total);
 }
 
 inline void send_backward(const State& s, Worker& worker, Index l, Index index) {
@@ -76,6 +62,10 @@ inline void sweep(const State& s, std::vector<Worker>& workers) {
             }
         });
     };
+    const auto collect = [&](Index l) {
+        const Index rows = components(s.weights.layers[l].before);
+        s.ghosts.collect(s.sent[l].rows, rows, s.all_tiles * tile, workers);
+    };
     s.weights.prepare();
 
     in_parallel(call.threads, [&](Index t) {
@@ -105,7 +95,7 @@ inline void sweep(const State& s, std::vector<Worker>& workers) {
         layer.backward();
     });
     for (Index l = last - 1; l >= 0; --l) {
-        collect(s, workers, l + 1);
+        collect(l + 1);
         step(training || l, [&](Worker& worker, Index index) {
             send_backward(s, worker, l + 1, index);
             const Layer layer(s, worker, l, index);
@@ -115,7 +105,7 @@ inline void sweep(const State& s, std::vector<Worker>& workers) {
     }
     if (!training) return;
 
-    collect(s, workers, 0);
+    collect(0);
     step(true, [&](Worker& worker, Index index) {
         send_backward(s, worker, 0, index);
         write_node_gradient(call, index * tile, s.atoms_in(index), s.dh[index]);

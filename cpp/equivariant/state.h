@@ -1,12 +1,8 @@
 // What the forward sweep leaves for the backward sweep, and each thread's scratch space.
 // A name starting with d is the derivative of the total energy by that quantity.
 
-// The geometry of `lanes` edges, one in each lane. Index 0 holds values, and the others tangents:
-// by the unit vector's x, y and z (for the basis, by r) in the force pass; along the loss's
-// gradient in training.
-struct EdgeLanes {
-    Real y[4][components(most_degree)][lanes], basis[2][most_radial][lanes], unit[3][lanes],
-        over_r[lanes];
+struct EdgeLanes : Directions {
+    Real basis[2][most_radial][lanes];  // values, and their tangents
 };
 
 // One tile's intermediate results in one layer, named as in layer.py.

@@ -119,6 +119,19 @@ class Ghosts {
     // Adds each ghost's derivatives to its owner's.
     void fold(Matrix dx) const { exchange(dx, 0, all, true, 0, owned); }
 
+    // Once every thread has finished a layer's edges: what they sent back, with `each` rows for an
+    // atom, replaces `total`, which is then folded.
+    template <class Workers>
+    void collect(Matrix total, Index each, Index atoms, const Workers& workers) const {
+        in_parallel(call.threads, [&](Index t) {
+            const Index begin = atoms * t / call.threads, end = atoms * (t + 1) / call.threads;
+            total.from(begin * each).clear((end - begin) * each);
+            for (const auto& other : workers)
+                other.far_ends.add(total, {other.dsent.data, total.width}, each, begin, end);
+        });
+        fold(total);
+    }
+
   private:
     const Call& call;
     const Index rows, columns, owned, all;

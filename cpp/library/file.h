@@ -27,7 +27,9 @@ class ModelFile {
     explicit ModelFile(const std::string& path) {
         std::ifstream file(path, std::ios::binary);
         if (!std::filesystem::is_regular_file(path) || !file)
-            throw Refusal("no such file, or it cannot be read. Check the path.");
+            throw Refusal(
+                "no such file, or it cannot be read. Check the path. A pretrained model's name "
+                "needs `minidp import NAME -o FILE` first.");
         const std::uint64_t size = std::filesystem::file_size(path);
         std::uint64_t length = 0;
         file.read(reinterpret_cast<char*>(&length), 8);

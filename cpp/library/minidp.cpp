@@ -22,7 +22,7 @@ minidp_model* minidp_open(const char* given, const minidp_inputs* inputs) {
     } catch (const std::exception& error) {
         last_error = path +
                      ": damaged, or no minidp model: " + std::string(error.what()).substr(0, 200) +
-                     ". Copy it again. A DeePMD-kit checkpoint needs `minidp import`.";
+                     ". Copy it again. Another program's file needs `minidp import`.";
     }
     return nullptr;
 }

@@ -13,6 +13,7 @@ from minidp.core.structure import Structure
 from minidp.graph import Graph
 
 _ARRAYS = {"charge": "charges", "spin": "moments"}
+UNIVERSAL = 50  # elements
 
 
 def _input(structure: Structure, key: str, size: int, default: object, setting: str) -> np.ndarray:
@@ -126,7 +127,9 @@ def require_known_states(structures: Sequence[Structure], model: Architecture, h
         if model.charge_spin:
             checks.append(("spin", spin, spins))
         elif asks_for_spin(structure) or (min(spins) > 2 and molecule):
-            lowest = spins[: structure.lowest_spin(charge)]
+            # A universal model has learnt O₂ in its ground state, which is a triplet.
+            oxygen = structure.numbers.tolist() == [8, 8] and len(model.elements) > UNIVERSAL
+            lowest = [1, 3] if oxygen else spins[: structure.lowest_spin(charge)]
             checks.append(("spin", spin, spins if model.known_spins else lowest))
         for key, value, known in checks:
             if value not in known:

@@ -67,6 +67,10 @@ class Network(nn.Module, ABC, Generic[A]):
         """The weights that Muon updates: matrices, or stacks of them."""
         return [weight for weight in self.body().values() if weight.dim() >= 2]
 
+    def muon_shape(self, matrix: Tensor) -> torch.Size:
+        """As Muon sees one of those."""
+        return matrix.shape
+
     def rescale_drawn_weights(self) -> None:
         """For weights whose inputs are not of unit size."""
 

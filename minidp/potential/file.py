@@ -15,6 +15,7 @@ from minidp.models.network import build_network
 from minidp.ops.dispatch import resolve_device
 from minidp.potential.migrations import migrate
 from minidp.potential.potential import Potential, energies_name
+from minidp.potential.pretrained import publisher, read_pretrained
 
 ModelLike = PathLike | Potential
 Dtype = str | torch.dtype | None
@@ -47,7 +48,7 @@ def assemble(
                 problem = f"the tensor '{name}' is missing, unexpected, misshapen or not finite"
                 raise damaged(source, "model", problem)
         kind = getattr(torch, model.precision)
-        weights = {name: tensors[name].to(kind, copy=True) for name in shapes}
+        weights = {name: tensors[name].to(kind, copy=True).contiguous() for name in shapes}
         network.load_state_dict(weights, assign=True)
         energies = torch.stack([tensors[name] for name in tables])
         potential = Potential(network, energies, settings, resolve_device(device, settings.kernels))
@@ -79,21 +80,31 @@ def load(
     device: str | torch.device = "auto",
     head: str | None = None,
 ) -> Potential:
-    """Open a model file. `dtype` defaults to the precision that it was trained in. A model of
-    several heads predicts only once `head`, or `Potential.with_head`, has chosen one."""
+    """Open a model file, a run's folder, or a pretrained model by its name or its publisher's file.
+
+    `dtype` defaults to the precision that it was trained in. A model of several heads predicts
+    only once `head`, or `Potential.with_head`, has chosen one.
+    """
     if Path(path).is_dir():
         path = Path(path, "model.safetensors")
-    stored = read_file(path, "model")
+    program = publisher(path)
+    stored = read_pretrained(path, program) if program else read_file(path, "model")
+    potential = restored(stored, path, dtype=dtype, ops=ops, device=device)
+    return potential if head is None else potential.with_head(head)
+
+
+def restored(stored: Stored, path: PathLike, **settings: Any) -> Potential:
+    """From what a model file holds. `settings` are those of `assemble`."""
     model, trained = unpack(stored, path, "model")
     maps, width = stored.tensors.pop("novelty", None), model.node_dim
-    potential = assemble(model, stored.tensors, trained, path, dtype=dtype, ops=ops, device=device)
+    potential = assemble(model, stored.tensors, trained, path, **settings)
     if maps is not None:
         if maps.shape != (len(model.elements), width + 1, width) or not maps.isfinite().all():
             raise damaged(path, "model", "the tensor 'novelty' is misshapen or not finite")
         potential.novelty_maps = maps.float().numpy()
     if isinstance(origin := stored.header.get("origin"), dict):
         potential.origin = origin
-    return potential if head is None else potential.with_head(head)
+    return potential
 
 
 def as_potential(

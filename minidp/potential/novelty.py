@@ -11,8 +11,8 @@ import numpy as np
 UNSEEN = 1000.0  # the novelty of an element that the statistics lack
 _RIDGE = 1e-4  # of the mean variance, for directions in which the training data does not vary
 CURE = (
-    "has no statistics for novelty. A finished run of this release stores them. To add them to "
-    "this model and change nothing else, run `minidp train` on its training data, with "
+    "has no statistics for novelty, which come from a finished run's data. Use a committee. Or add "
+    "them, and change nothing else: run `minidp train` on frames that are to count as known, with "
     "training.init_from=MODEL training.steps=0 training.refit=false."
 )
 

@@ -4,7 +4,24 @@ from collections.abc import Mapping
 from typing import Any
 
 # Any other entry is left out, such as the structures and paths in files of formats up to 3.
-_PUBLIC = ("made_by", "head", "data", "frames", "training", "step", "curve", "lone_elements")
+_PUBLIC = (
+    "made_by",
+    "credits",
+    "head",
+    "data",
+    "frames",
+    "training",
+    "step",
+    "curve",
+    "lone_elements",
+)
+
+
+def credits_of(*origins: Mapping[str, Any]) -> dict[str, Any]:
+    """What a model inherits of the origins of those that it was fine-tuned or distilled from."""
+    every = [credit for origin in origins for credit in origin.get("credits", ())]
+    distinct = [credit for index, credit in enumerate(every) if credit not in every[:index]]
+    return {"credits": distinct} if distinct else {}
 
 
 def _without(settings: Any, key: str) -> dict[str, Any]:

@@ -127,10 +127,8 @@ class Potential:
     def save(self, path: PathLike) -> None:
         """Write one safetensors file, which loads with any `ops` on any device. It holds no
         training structure and no path."""
-        tensors = self.tensors()
-        if self.novelty_maps is not None:
-            tensors["novelty"] = torch.from_numpy(self.novelty_maps)
-        write_file(path, "model", tensors, self.header() | {"origin": public_origin(self.origin)})
+        header = self.header() | {"origin": public_origin(self.origin)}
+        write_file(path, "model", self.stored_tensors(), header)
 
     # The rest serves the package itself and may change.
 
@@ -170,13 +168,19 @@ class Potential:
         energies = {energies_name(head): x for head, x in enumerate(self._element_energies)}
         return self.network.state_dict() | energies
 
+    def stored_tensors(self) -> dict[str, Tensor]:
+        maps = self.novelty_maps
+        return self.tensors() | ({} if maps is None else {"novelty": torch.from_numpy(maps)})
+
     def types(self, structure: Structure) -> np.ndarray:
         types = self._type_of[structure.numbers]
         if (types < 0).any():
             unknown = sorted({chemical_symbols[z] for z in structure.numbers[types < 0]})
+            few = len(self.elements) <= 20
+            known = ", ".join(self.elements) if few else "those that `minidp inspect` lists"
             raise structure.error(
-                f"the model does not know {', '.join(unknown)}; it knows "
-                f"{', '.join(self.elements)}. Use a model trained on these elements."
+                f"the model does not know {', '.join(unknown)}; it knows {known}. Use a model "
+                "trained on these elements. To keep one in fine-tuning, list it in model.elements."
             )
         return types
 

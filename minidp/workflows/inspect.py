@@ -9,12 +9,15 @@ from minidp.data import Data
 from minidp.data.frames import as_sources
 from minidp.data.inspection import inspect_data
 from minidp.potential import Potential, load
+from minidp.potential.pretrained import publisher
 
 
 def is_model(path: Any) -> bool:
-    """A model file, whatever its name, or a run's folder."""
+    """A model file, whatever its name, a run's folder, or a pretrained model."""
     if not isinstance(path, str | os.PathLike):
         return False
+    if publisher(path):
+        return True
     if not Path(path).is_file() or Path(path).suffix == ".safetensors":
         return Path(path).suffix == ".safetensors" or Path(path, "model.safetensors").is_file()
     with open(path, "rb") as file:

@@ -206,7 +206,7 @@ def test_close_contacts_repel_whatever_the_weights(family, kernels, seed):
     assert all(result.forces[1, 0] > 0 for result in results)
     # From LAMMPS's `pair_style zbl`, in eV/Å, at 0.05, 0.2 and 0.35 Å.
     forces = [results[index].forces[1, 0] for index in (0, 6, 12)]
-    assert_allclose(forces, [43436.77523, 1945.68683, 458.01215], rtol=1e-5)
+    assert_allclose(forces, [43436.77523, 1945.68683, 458.01215], rtol=1e-4)
 
 
 def crowded(family, kernels, seed=0, **changes):

@@ -180,6 +180,7 @@ def write_samples():
         ("conditioned", CONDITIONED | {"head_dim": 3}),
         ("equivariant", CONDITIONED | {"family": "equivariant"}),
         ("heads", HEADS | {"family": "equivariant"}),
+        ("nequip", {"family": "nequip", "parity": False, "element_scales": True}),
     ]:
         potential = random_potential(precision="float32", node_dim=5, fitting_dims=[5, 10], **style)
         potential = with_novelty(potential.with_head(potential.heads[0]), [crystal(), methanol(1)])

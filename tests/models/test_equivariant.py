@@ -8,7 +8,8 @@ import minidp
 from minidp import InputError
 from minidp.config import load_config
 from minidp.core.elements import _place, likeness
-from minidp.models.equivariant.harmonics import Couple, gaunt, harmonics, of_degree
+from minidp.models.equivariant.features import Couple
+from minidp.nn.harmonics import _means, harmonics, of_degree
 from tests.helpers import random_potential
 
 
@@ -27,9 +28,9 @@ def test_the_addition_theorem(degree):
 
 def test_gaunt_coefficients_expand_a_product_of_harmonics():
     y = harmonics(directions(20, 0), 3).numpy()
-    expanded = np.einsum("abc,pc->pab", gaunt()[:4, :9], y)
+    expanded = np.einsum("abc,pc->pab", _means(False)[:4, :9], y)
     np.testing.assert_allclose(expanded, y[:, :4, None] * y[:, None, :9], atol=1e-12)
-    assert (np.abs(gaunt()) > 1e-9).sum() == 353
+    assert (np.abs(_means(False)) > 1e-9).sum() == 353
 
 
 def test_coupling_keeps_a_unit_variance():

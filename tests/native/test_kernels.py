@@ -49,6 +49,18 @@ MODELS |= {
         "conditioned": CONDITIONED | {"activation": "tanh"},
     }.items()
 }
+MODELS |= {
+    f"nequip, {name}": {"family": "nequip"} | settings
+    for name, settings in {
+        "three layers": {},
+        "one layer": {"layers": 1, "fitting_dims": [], "radial_dims": [], "first_dim": None},
+        "every path": {"degree": 3, "higher_dims": [17, 2, 3], "parity": False, "node_dim": 35},
+        "as SevenNet": {"layer_norm": False, "element_scales": True, "envelope_start": 3.5}
+        | {"frequencies": [0.9, 2.2, 3.1], "radial_dims": [5, 19]},
+        "conditioned": CONDITIONED
+        | {"activation": "silut:0.5", "higher_dims": [], "envelope_power": 3},
+    }.items()
+}
 
 
 def assert_twins(structures, labels=("forces",), **model):
@@ -174,6 +186,21 @@ def test_running_an_equivariant_layer_again_changes_no_bit(monkeypatch):
     again = run()
     torch.testing.assert_close(kept[:2], again[:2], atol=0, rtol=0)
     assert again[2] < kept[2]
+
+
+@needs_native
+@pytest.mark.parametrize("start", [None, 0.4, 3.92])
+def test_the_radial_table_follows_any_envelope(start):
+    """One at a time, so that each shorter dimer adds rows to the table."""
+    model = {"family": "nequip", "precision": "float32", "envelope_start": start}
+    native, twin = random_potential(NATIVE, **model), random_potential(TORCH, **model)
+    lengths = [4.01, 3.99999, 3.99, 3.97, 3.95, 3.93, 3.91, 3.0, 2.0, 1.0]
+    dimers = [Atoms("HO", [(0, 0, 0), (r, 0, 0)]) for r in lengths]
+    ours, theirs = (
+        [r.forces[1, 0] for r in found]
+        for found in (map(native.predict, dimers), twin.predict(dimers))
+    )
+    assert ours == pytest.approx(theirs, abs=1e-4 * max(map(abs, theirs)))
 
 
 @needs_native

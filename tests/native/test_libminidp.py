@@ -201,6 +201,7 @@ def test_it_refuses_every_setting_that_python_does(problem, family, tmp_path):
                     accepted.append((key, value))
     # The kernels compute these correctly: to them, an empty list is a null.
     harmless = [("max_edges", []), ("max_angle_edges", []), ("radial_length", 4096)]
+    harmless += [("first_dim", []), ("envelope_start", [])]
     assert [case for case in accepted if case not in harmless] == []
 
 

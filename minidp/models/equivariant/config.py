@@ -36,6 +36,7 @@ class EquivariantConfig(_Keys, ModelConfig):
     decay_scale = 0.1  # its symmetry leaves less room to learn noise
     relaxed_energy_scale = 0.1  # or it fits such energies with forces that are not there
     relaxed_noise = 0.4
+    distilled_radial_size = 20  # with a preset's own, forces on tungsten are twice as far off
 
     @classmethod
     def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -16,8 +16,9 @@ from torch import Tensor
 
 from minidp.core.devices import constant, send
 from minidp.models.equivariant.config import EquivariantArchitecture
-from minidp.models.equivariant.harmonics import Couple, Mix, coefficients, repeat_degrees
+from minidp.models.equivariant.features import Couple, Mix, repeat_degrees
 from minidp.models.equivariant.layer import Products
+from minidp.nn.harmonics import coefficients
 from minidp.ops.fused import interpreted, operator, power_of_two, tile, wanted
 from minidp.ops.layout import Layout
 

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from minidp.models.equivariant.config import EquivariantArchitecture
-from minidp.models.equivariant.harmonics import Couple, Mix, harmonics, of_degree, repeat_degrees
+from minidp.models.equivariant.features import Couple, Mix, repeat_degrees
 from minidp.nn import Activation
+from minidp.nn.harmonics import harmonics, of_degree
 from minidp.ops.layout import Layout
 
 

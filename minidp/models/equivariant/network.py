@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from minidp.core.elements import likeness
 from minidp.graph import Graph
 from minidp.models.equivariant.config import EquivariantArchitecture
-from minidp.models.equivariant.harmonics import Couple, Mix
+from minidp.models.equivariant.features import Couple, Mix
 from minidp.models.equivariant.layer import Layer, Products
 from minidp.models.network import Network
 from minidp.ops.layout import FusedLayout, Layout

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from ase import units
-from ase.data import atomic_numbers
+from ase.data import atomic_numbers, covalent_radii
 from torch import Tensor, nn
 
 from minidp.config import Architecture
@@ -54,6 +54,23 @@ def _sums(values: Tensor, owners: Tensor, atoms: int) -> Tensor:
     return values.new_zeros(atoms).index_put((owners,), values, accumulate=True)
 
 
+def default_wall(elements: list[str]) -> dict[str, Tensor]:
+    """The tables for a model whose training data is not at hand, as docs/pretrained.md says."""
+    numbers = [atomic_numbers[symbol] for symbol in elements]
+    z, radii = torch.tensor(numbers).double(), torch.from_numpy(covalent_radii[numbers])
+    radii[z == 2] = 0.9  # helium makes no bond, and comes nowhere near its listed 0.28 Å
+    energies, r = torch.tensor([35.0, 6.0])[:, None, None], torch.ones(())
+    for _ in range(8):  # the distances at which ZBL has these energies
+        r = r * (zbl(r, z[:, None], z) / energies) ** (1 / (1.5 + 2 * r))
+    # Half the spacing of a close-packed crystal at about a terapascal, by the element's period.
+    periods = np.searchsorted([2, 10, 18, 36, 54], numbers)
+    cores = torch.tensor([0.38, 0.69, 0.83, 0.86, 0.92, 0.95])[periods] * radii**0.25
+    return {
+        "repulsion.contact_distances": (0.45 * (radii[:, None] + radii)).clamp(r[0], r[1]),
+        "repulsion.crowding": torch.stack([cores, torch.full_like(z, 1 / 14)], 1),
+    }
+
+
 class Contacts(NamedTuple):
     """The edges of the atoms that feel the repulsion."""
 
@@ -62,7 +79,7 @@ class Contacts(NamedTuple):
     first: Tensor  # the nuclear charges
     second: Tensor
     distances: Tensor  # the contact distance
-    bonds: Tensor  # the two covalent radii
+    bonds: Tensor  # the sum of the two radii
     rooms: Tensor  # 1 over the owner's most density
 
     def excess(self, r: Tensor, atoms: int, cutoff: float) -> Tensor:
@@ -88,7 +105,7 @@ class Repulsion(nn.Module):
     """Its tables come from the training data, and stay on the host."""
 
     contact_distances: Tensor  # (elements, elements) in Å
-    crowding: Tensor  # (elements, 2): the covalent radius, and 1 over the most density (0: any)
+    crowding: Tensor  # (elements, 2): the atom's radius, and 1 over the most density (0: any)
 
     def __init__(self, model: Architecture) -> None:
         super().__init__()

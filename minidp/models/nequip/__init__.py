@@ -1,0 +1,1 @@
+"""The nequip family, which the pretrained models belong to. docs/nequip.md has its equations."""
