@@ -45,6 +45,7 @@ class Batch:
     frames: list[Frame]
     graph: Graph
     labels: dict[str, Label]
+    neighbors: list[Neighbors]
 
     @property
     def head(self) -> str | None:
@@ -118,10 +119,10 @@ class Dataset:
 
     def batch(self, indices: Sequence[int], model: "Potential") -> Batch:
         frames = [self.frames[index] for index in indices]
-        structures = [frame.structure for frame in frames]
-        graph = model.graph(structures, [self.neighbors(index) for index in indices])
+        neighbors = [self.neighbors(index) for index in indices]
+        graph = model.graph([frame.structure for frame in frames], neighbors)
         labels = {name: _label(frames, name, model.device) for name in label_rows(frames)}
-        return Batch(frames, graph, labels)
+        return Batch(frames, graph, labels, neighbors)
 
     def batches(
         self, indices: np.ndarray, model: "Potential", part: int = 0, parts: int = 1

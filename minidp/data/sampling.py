@@ -32,7 +32,9 @@ def _lessons(frame: Frame) -> set[object]:
     return {(frame.head, x) for x in (*bonded, state, (charge, "dipole" in frame.labels))}
 
 
-def split(frames: Frames, fraction: float, seed: int) -> tuple[Frames, Frames]:
+def split(
+    frames: Frames, fraction: float, seed: int, least_group: int = LEAST_GROUP
+) -> tuple[Frames, Frames]:
     """Training and validation frames. Each head's training keeps every element, every charge and
     spin, and isolated atoms. Each group that can spare a frame is in both.
     """
@@ -54,7 +56,7 @@ def split(frames: Frames, fraction: float, seed: int) -> tuple[Frames, Frames]:
             own.append(index if spare else -1)
     for group in groups.values():
         spares = [index for index in group if index >= 0]
-        if spares and len(group) >= LEAST_GROUP and not held[spares].any():
+        if spares and len(group) >= least_group and not held[spares].any():
             held[spares[0]] = True
     # A model refuses what it never learnt, so the only frame to teach something must stay.
     lessons = {index: _lessons(frames[index]) for index in np.flatnonzero(held).tolist()}

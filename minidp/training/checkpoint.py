@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from minidp.config import Config, DataConfig, TrainingConfig, validate
 from minidp.config.section import Section
@@ -20,7 +21,7 @@ from minidp.core.storage import Stored, damaged, read_file, write_file
 from minidp.core.targets import TARGETS
 from minidp.data import Frame, Frames
 from minidp.potential import Potential, assemble
-from minidp.potential.file import unpack
+from minidp.potential.file import restored, unpack
 from minidp.training.loop import Trainer
 from minidp.training.optimizer import Optimizer
 from minidp.training.schedule import Position
@@ -64,6 +65,9 @@ def save_checkpoint(path: Path, trainer: Trainer) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in trainer.potential.tensors().items()}
     header = trainer.potential.header() | {"config": trainer.config.plain()}
     header |= {"data": trainer.fingerprint, "position": asdict(trainer.position)}
+    if parent := trainer.parent:  # its file may go
+        tensors |= {f"parent/{name}": tensor for name, tensor in parent.stored_tensors().items()}
+        header["parent"] = parent.header() | {"origin": parent.origin}
     write_file(path, "checkpoint", tensors | trainer.optimizer.state(), header)
 
 
@@ -94,9 +98,11 @@ class Checkpoint:
         if not path.exists():
             raise InputError(f"{path}: no checkpoint to resume. Each node needs a copy of it.")
         self.path, self.stored = path, read_file(path, "checkpoint")
-        header, version, prefix = self.stored.header, self.stored.version, "model/"
-        tensors = self.stored.tensors.items()
-        self.weights = {k.removeprefix(prefix): v for k, v in tensors if k.startswith(prefix)}
+        header, version, self.weights = (
+            self.stored.header,
+            self.stored.version,
+            self._part("model/"),
+        )
         self.model, self.trained = unpack(Stored(self.weights, header, version), path, "checkpoint")
         try:
             _migrate(header, version)
@@ -104,6 +110,16 @@ class Checkpoint:
             self.position = Position(**header["position"])
         except (KeyError, TypeError, ValueError) as error:
             raise damaged(path, "checkpoint", repr(error)) from error
+
+    def _part(self, prefix: str) -> dict[str, Tensor]:
+        tensors = self.stored.tensors.items()
+        return {name.removeprefix(prefix): x for name, x in tensors if name.startswith(prefix)}
+
+    def parent(self, config: Config, device: torch.device) -> Potential | None:
+        if not (header := self.stored.header.get("parent")):
+            return None
+        stored = Stored(self._part("parent/"), header, self.stored.version)
+        return restored(stored, self.path, ops=config.ops, device=device)
 
     def resumed(self, config: Config) -> Config:
         """The run's own settings, with what `config` may change. Today's defaults play no part."""
@@ -114,6 +130,8 @@ class Checkpoint:
             model = {k: v for k, v in model.items() if k in config.model.model_fields_set}
         elif preset and "preset" in config.model.model_fields_set and not config.training.init_from:
             self._require_same("model", {"preset": config.model.preset}, {"preset": preset})
+        if model.get("elements") == self.settings["model"].get("elements"):  # those to keep
+            model.pop("elements", None)
         self._require_same("model", model, self.model.plain())
         fixed = {key: value for key, value in training.items() if key not in _FREE}
         self._require_same("training", fixed, self.settings["training"])

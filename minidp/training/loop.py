@@ -2,9 +2,10 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -14,13 +15,15 @@ from minidp.config import Config
 from minidp.core import log
 from minidp.core.devices import Readback, send
 from minidp.core.errors import DivergenceError
-from minidp.data import Batch, Dataset, Frame, Sampler
+from minidp.core.targets import TARGETS
+from minidp.data import Batch, Dataset, Frame, Frames, Sampler
 from minidp.data.dataset import label_rows
 from minidp.data.frame import names
 from minidp.evaluation.metrics import batch_loss, evaluate_batch
 from minidp.potential import Potential
 from minidp.training.optimizer import Optimizer
 from minidp.training.ranks import Ranks
+from minidp.training.replay import Held, held_answers
 from minidp.training.schedule import Position, learning_rate, loss_weights, share_done
 from minidp.training.setup.element_energies import LoneAtoms
 from minidp.training.wall import FRAMES_PER_COPY, wall_loss
@@ -37,12 +40,14 @@ class Trainer:
     position: Position
     train: Dataset
     valid: Dataset
-    lone_atoms: Mapping[str | None, LoneAtoms]  # for each head, or none
+    lone_atoms: list[LoneAtoms]  # for each head
     fingerprint: str
+    parent: Potential | None  # of a fine-tuned model, with its elements and energy zeros
 
     def __post_init__(self) -> None:
         self.settings = self.config.training
         self.sampler = Sampler(self.train.frames, self.settings)
+        self.step_atoms = self.train.frames.sizes.sum() / self.sampler.count(0)
         self._unread: deque[tuple[int, list[Frame], Readback]] = deque()
         # On a CPU, a thread that prepared batches would only take a core from the kernels.
         self._loader = None if self.ranks.device.type == "cpu" else ThreadPoolExecutor(1)
@@ -54,25 +59,53 @@ class Trainer:
 
     def step(self) -> None:
         """It only queues work for the device, and waits for none of that."""
-        position, potential, share = self.position, self.potential, self.share(ahead=0.5)
-        frames, batch = self._take_batch()
-        loss = None
+        position, share = self.position, self.share(ahead=0.5)
+        weights, (frames, batch) = loss_weights(self.settings, share), self._take_batch()
+        losses = list(self._replay_losses(weights))
         if batch:
-            if self.lone_atoms:
-                self.lone_atoms[batch.head].pin(potential.with_head(batch.head), training=True)
+            potential = self.pinned(self.potential, batch.head, training=True)
             output = evaluate_batch(potential, batch, training=True, table_noise=self._noise())
-            weights = loss_weights(self.settings, share)
             loss = batch_loss(output, batch, self.settings.loss, weights, label_rows(frames))
             if self._copy_due(len(frames)):
                 rng = np.random.default_rng([self.settings.seed, position.step, 3])
-                first = batch.frames[0].structure, output.strain_gradient[0].detach()
-                loss = loss + wall_loss(potential.with_head(batch.head), *first, rng)
+                first = batch.frames[0].structure, batch.neighbors[0]
+                loss = loss + wall_loss(potential, *first, output.strain_gradient[0].detach(), rng)
+            losses.append(loss)
+        total = sum(losses[1:], losses[0]) if losses else None
         rate = learning_rate(self.settings, share)
-        outcome = self.optimizer.step(loss, rate, position.step, self.ranks)
+        outcome = self.optimizer.step(total, rate, position.step, self.ranks)
         position.step += 1
         position.loss_count += 1
         self._unread.append((position.step, frames, Readback(outcome)))
         self.read_losses(leave=LAG)
+
+    def pinned(self, model: Potential, head: str | None, training: bool = False) -> Potential:
+        """At this head, with its lone atoms at their given energies."""
+        model = model.with_head(head)
+        self.lone_atoms[model.head_index].pin(model, training)
+        return model
+
+    @cached_property
+    def held(self) -> list[Held]:
+        if not (self.parent and self.settings.replay and self.settings.steps != 0):
+            return []
+        heads, rest = map(self.parent.with_head, self.parent.heads), (self.train, self.settings)
+        return [held for head in heads for held in held_answers(head, self.potential, *rest)]
+
+    def _replay_losses(self, weights: dict[str, float]) -> Iterator[Tensor]:
+        """The parent's answers have every label, whichever the data has."""
+        weights = {name: target.weight for name, target in TARGETS.items()} | weights
+        step, ranks = self.position.step, self.ranks
+        for held in self.held:
+            atoms = held.share * self.step_atoms
+            frames = held.between(step * atoms, (step + 1) * atoms)
+            if own := range(ranks.size - 1 - ranks.rank, len(frames), ranks.size):
+                data = Dataset(Frames(frames), self.potential.reach, cache=False)
+                batch = data.batch(own, self.potential)
+                potential = self.pinned(self.potential, batch.head, training=True)
+                output = evaluate_batch(potential, batch, training=True)
+                scaled = {name: weight * held.weights[name] for name, weight in weights.items()}
+                yield batch_loss(output, batch, "length", scaled, label_rows(frames))
 
     def _copy_due(self, frames: int) -> bool:
         """Whether this rank also trains on a squeezed copy of the step's first frame."""

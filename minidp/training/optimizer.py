@@ -20,6 +20,7 @@ from minidp.training.ranks import Ranks
 
 ADAM_EPSILON = 1e-8
 MUON_MOMENTUM = 0.97
+LEAST_SCALE = 0.2
 _HIDDEN, _OTHER, _TABLE = range(3)  # their order in the flat tensors
 
 
@@ -79,14 +80,30 @@ class Optimizer:
         self.flat_average = self.flat.clone()
 
         self.gradients = list(self._views(self.gradient).values())
-        shapes = [w.shape for name, w in self.weights.items() if kinds[name] == _HIDDEN]
+        hidden = (w for name, w in self.weights.items() if kinds[name] == _HIDDEN)
+        shapes = list(map(network.muon_shape, hidden))
         self.hidden_end = sum(shape.numel() for shape in shapes)
         self.hidden = _stacks(self.flat[: self.hidden_end], shapes)
         self.hidden_gradients = _stacks(self.gradient[: self.hidden_end], shapes)
         self.table_start = sum(w.numel() for name, w in named.items() if kinds[name] != _TABLE)
-        self.states = self.flat, self.first, self.second, self.gradient
+        self.scales = torch.ones_like(self.flat)  # of each weight's steps
+        self.rest = self.flat.new_zeros(())  # what hidden weights decay towards
+        self.hidden_scales = _stacks(self.scales[: self.hidden_end], shapes)
+        self.states = self.flat, self.first, self.second, self.gradient, self.scales
         views = [self._views(state) for state in self.states]
         self.tables = [[v[name] for v in views] for name in named if kinds[name] == _TABLE]
+
+    def follow(self, parent: Network[Any]) -> None:
+        """Scale the steps to a parent's tensors, whose sizes may differ a thousandfold. With
+        replay, hidden weights decay towards the parent's."""
+        old = {name: weight.detach() for name, weight in parent.named_parameters()}
+        sizes = {name: weight.square().mean().sqrt() for name, weight in old.items()}
+        usual = torch.stack(list(sizes.values())).median()
+        for name, view in self._views(self.scales).items():
+            view.fill_((sizes.get(name, usual) / usual).clamp(min=LEAST_SCALE))
+        if self.config.replay:
+            flat = torch.cat([old[name].flatten() for name in self.weights if name in old])
+            self.rest = flat[: self.hidden_end]
 
     def _views(self, flat: Tensor) -> dict[str, Tensor]:
         parts = flat.split([weight.numel() for weight in self.weights.values()])
@@ -120,7 +137,7 @@ class Optimizer:
         span = slice(self.hidden_end if muon else 0, self.table_start)
         self._adam([state[span] for state in self.states], rate, step)
         for table in self.tables:  # only the batch's rows move, so an absent element keeps its own
-            moves, before = table[-1].any(1, keepdim=True), torch.stack(table[:-1])
+            moves, before = table[3].any(1, keepdim=True), torch.stack(table[:3])
             self._adam(table, rate, step)
             for state, old in zip(table, before, strict=False):
                 torch.where(moves, state, old, out=state)
@@ -133,23 +150,23 @@ class Optimizer:
         return outcome
 
     def _adam(self, states: list[Tensor], rate: float, step: int) -> None:
-        (weight, first, second, gradient), betas = states, self.config.adam_betas
+        (weight, first, second, gradient, scale), betas = states, self.config.adam_betas
         if self.config.optimizer == "adamw":
             weight *= 1 - rate * self.decay
         first.lerp_(gradient, 1 - betas[0])
         second.lerp_(gradient.square_(), 1 - betas[1])
         spread = torch.div(second, 1 - betas[1] ** step, out=gradient).sqrt_().add_(ADAM_EPSILON)
-        weight.addcdiv_(first, spread, value=-rate / (1 - betas[0] ** step))
+        weight.addcdiv_(first, spread.div_(scale), value=-rate / (1 - betas[0] ** step))
 
     def _muon(self, rate: float) -> None:
         gradient, momentum = self.gradient[: self.hidden_end], self.first[: self.hidden_end]
-        self.flat[: self.hidden_end] *= 1 - rate * self.decay
+        self.flat[: self.hidden_end].lerp_(self.rest, min(1, rate * self.decay))
         momentum.lerp_(gradient, 1 - MUON_MOMENTUM)
         gradient.lerp_(momentum, MUON_MOMENTUM)  # Nesterov's look ahead
         updates = self._orthogonal(self.hidden_gradients)
-        for weight, update in zip(self.hidden, updates, strict=True):
+        for weight, update, scale in zip(self.hidden, updates, self.hidden_scales, strict=True):
             # Scaled to the size of Adam's steps, so that one learning rate serves both.
-            weight.add_(update, alpha=-rate * 0.2 * max(weight.shape[-2:]) ** 0.5)
+            weight.addcmul_(update, scale, value=-rate * 0.2 * max(weight.shape[-2:]) ** 0.5)
 
     def _orthogonal(self, gradients: list[Tensor]) -> list[Tensor]:
         if not self.native:

@@ -14,7 +14,7 @@ from minidp.core.errors import DivergenceError, InputError
 from minidp.core.memory import explained_memory_errors
 from minidp.data import Dataset
 from minidp.evaluation.breakdown import Breakdown
-from minidp.evaluation.metrics import require_learnt
+from minidp.evaluation.metrics import require_learnt, summary
 from minidp.potential import Potential, load
 from minidp.training.checkpoint import Checkpoint, fingerprint, identity
 from minidp.training.folder import RunFolder
@@ -27,7 +27,7 @@ from minidp.training.schedule import Position, counted_start
 from minidp.training.setup.defaults import complete_settings
 from minidp.training.setup.element_energies import LoneAtoms
 from minidp.training.setup.frames import training_frames
-from minidp.training.setup.initial_model import initial_model, mark_trained
+from minidp.training.setup.initial_model import mark_trained, new_model, tuned_model
 from minidp.training.signals import deferred_signals
 from minidp.training.snapshots import Snapshots
 
@@ -56,32 +56,45 @@ def _trainer(config: Config, folder: RunFolder, ranks: Ranks, resume: bool) -> T
     resumed = checkpoint.model if checkpoint else None
     everything, train_frames, valid_frames = training_frames(config, resumed)
     data = fingerprint(train_frames, valid_frames)
+    given, parent = LoneAtoms.from_config(config.data, everything, train_frames), None
     if checkpoint:
         checkpoint.learn_states(train_frames, valid_frames)
+        parent = checkpoint.parent(config, ranks.device)
         potential, optimizer = checkpoint.restore(config, data, ranks.device)
         position, train = checkpoint.position, Dataset(train_frames, potential.reach)
         if not position.step and config.training.steps != 0:  # a run of no steps is extended
             mark_trained(potential, train, before=potential.trained_elements)
     else:
-        settings = complete_settings(config.training, train_frames, config.model)
+        if config.training.init_from:
+            potential, train, parent = tuned_model(config, train_frames, given, ranks.device)
+        else:
+            potential, train = new_model(config, train_frames, ranks.device)
+        weights = potential.network.weight_count
+        settings = complete_settings(config.training, train_frames, config.model, weights)
         config, position = config.model_copy(update={"training": settings}), Position()
-        potential, train = initial_model(config, train_frames, ranks.device)
         optimizer = Optimizer(potential.network, settings, potential.ops.native)
+    if parent and config.training.optimizer == "muon":
+        optimizer.follow(parent.network)
     valid = Dataset(valid_frames, potential.reach) if valid_frames else train
     for index in range(len(valid_frames)):  # a bad frame should stop the run now, not hours in
         batch = valid.batch([index], potential)
         measured = config.data.valid and config.training.steps != 0 and not checkpoint
         require_learnt(potential if measured else potential.guessing(), batch)
-    lone_atoms = LoneAtoms.from_config(config.data, everything, train_frames)
-    for head, own in lone_atoms.items():
-        own.pin(potential.with_head(head))
+    lone = []
+    for head in potential.heads:
+        own = given.get(head) or given.get(None) or LoneAtoms({}, {})
+        inherited = parent.origin["lone"].get(head, {}) if parent else {}
+        lone.append(LoneAtoms(inherited | own.energies, own.frames))
+        lone[-1].pin(potential.with_head(head))
     ranks.require_same(identity(config, data, position))
-    return Trainer(config, ranks, potential, optimizer, position, train, valid, lone_atoms, data)
+    return Trainer(config, ranks, potential, optimizer, position, train, valid, lone, data, parent)
 
 
 def _train(trainer: Trainer, snapshots: Snapshots, started: float) -> None:
     """`started` is the monotonic time at which reading the data began."""
     position, ranks, settings = trainer.position, trainer.ranks, trainer.settings
+    if trainer.parent and not position.step and settings.steps != 0:
+        position.start = snapshots.errors(trainer.potential).metrics()
     saved, stopping = time.monotonic(), 0.0
     zero = saved - counted_start(settings, saved - started) - position.seconds
     with deferred_signals() as signals:
@@ -119,20 +132,22 @@ def _finish(snapshots: Snapshots, output: RunFolder, log_file: LogFile) -> Poten
         share = tensor if ranks.leads else torch.zeros_like(tensor)
         tensor.copy_(ranks.add_up(share.to(ranks.device)))
     if best.novelty_maps is None:  # or else a finished run was resumed
-        snapshots.record_data(best)
+        snapshots.record_novelty(best)
         if ranks.leads:
             best.save(folder.best)
     if not ranks.leads:
         return best
+    changes = snapshots.changes(best)
+    for name, metrics in changes.items():
+        log.info(f"{name}, RMSE: {summary(metrics)}")
     if config.training.report:
         from minidp.evaluation.report import write_report
 
         kind = "training" if trainer.valid is trainer.train else "validation"
         breakdown = snapshots.best_breakdown or Breakdown(best.guessing(), trainer.valid)
         breakdown.potential.origin = best.origin
-        write_report(
-            folder.report, str(output.best), f"{kind} frames", breakdown, trainer.position.curve
-        )
+        parts = str(output.best), f"{kind} frames", breakdown, trainer.position.curve
+        write_report(folder.report, *parts, changes=changes)
         log.info(f"The report is {output.report}")
     if folder is not output:
         output.adopt_replacement()

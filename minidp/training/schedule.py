@@ -1,6 +1,7 @@
 """Where a run stands, and the learning rate and the loss weights there."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from minidp.config import TrainingConfig
 from minidp.core.targets import TARGETS
@@ -20,6 +21,7 @@ class Position:
     loss_sum: float = 0.0  # of the steps since the last validation
     loss_count: int = 0
     best_loss: float | None = None
+    start: dict[str, Any] | None = None  # a parent's validation errors
     curve: list[dict[str, float | None]] = field(default_factory=list)
 
 

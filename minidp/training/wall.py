@@ -16,7 +16,7 @@ from torch import Tensor
 from minidp.core.devices import send
 from minidp.core.errors import GeometryError, TooLargeError
 from minidp.core.structure import Structure
-from minidp.graph import Neighbors, find_neighbors
+from minidp.graph import Neighbors
 from minidp.models.terms.repulsion import CONTACT_SHARE, CROWD_BLIND_BELOW, density_shares
 from minidp.potential import Potential
 
@@ -79,13 +79,16 @@ def _pull_on_compressed(
 
 
 def wall_loss(
-    potential: Potential, frame: Structure, strain_gradient: Tensor, rng: Generator
+    potential: Potential,
+    frame: Structure,
+    edges: Neighbors,
+    strain_gradient: Tensor,
+    rng: Generator,
 ) -> Tensor | float:
     """On one copy of `frame`, whose own `strain_gradient` the model has just predicted."""
     repulsion = potential.network.repulsion
     assert repulsion
-    edges, types = find_neighbors(frame, potential.reach), potential.types(frame)
-    i, j, lengths = edges.owners, edges.indices, edges.lengths
+    i, j, lengths, types = edges.owners, edges.indices, edges.lengths, potential.types(frame)
     bonds = covalent_radii[frame.numbers[i]] + covalent_radii[frame.numbers[j]]
     densities = np.bincount(i, density_shares(lengths, bonds, potential.cutoff), len(frame))
     try:
@@ -95,7 +98,9 @@ def wall_loss(
             in_bulk = 0.75 * np.minimum(lengths, bonds) * (edges.counts[i] >= BULK_EDGES)
             pull = _pull_on_pushed(potential, frame, edges, np.maximum(shortest, in_bulk), rng)
         else:  # up to where the network is blind to the crowding
-            excess = np.median(densities * repulsion.crowding.numpy()[types, 1])
+            radii, rooms = repulsion.crowding.numpy()[types].T
+            shares = density_shares(lengths, radii[i] + radii[j], potential.cutoff)
+            excess = np.median(np.bincount(i, shares, len(frame)) * rooms)
             most = np.clip(1 - CROWD_BLIND_BELOW * excess ** (1 / 6), LEAST_STRAIN, MOST_STRAIN)
             strain = rng.uniform(LEAST_STRAIN, most)
             pull = _pull_on_compressed(potential, frame, strain_gradient, strain)

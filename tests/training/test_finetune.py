@@ -47,8 +47,9 @@ def test_a_shift_is_absorbed_before_the_first_step_and_only_once(tmp_path, paren
     child = minidp.train(tuning(tmp_path, parent, frames, steps=0))
     again = tuning(tmp_path, child, frames, steps=0) | {"output": tmp_path / "again"}
     for model in (child, minidp.train(again)):
-        shifts = model.element_energies - parent.element_energies
-        assert shifts.tolist() == pytest.approx([0, 100, 0, 0], abs=1e-5)
+        assert model.elements == ["O", "Cu"]
+        shifts = model.element_energies - parent.element_energies[[1, 3]]
+        assert shifts.tolist() == pytest.approx([100, 0], abs=1e-5)
 
 
 def test_no_step_and_no_refit_give_the_parent(tmp_path, parent):
@@ -104,6 +105,7 @@ def test_a_new_element_leaves_the_known_ones_as_they_were(tmp_path, parent):
 
 def test_frozen_parts_stay(tmp_path, parent):
     config = tuning(tmp_path, parent, freeze=["type_embedding", "layers.0"])
+    config["model"]["elements"] = ["H", "O"]
     before, after = (dict(p.network.named_parameters()) for p in (parent, minidp.train(config)))
     same = {name for name in before if torch.equal(before[name], after[name])}
     assert same == {name for name in before if name.startswith(("type_embedding.", "layers.0."))}

@@ -101,6 +101,7 @@ def test_a_choice_is_needed_and_followed(tmp_path, capsys):
 
 def test_fine_tuning_adds_a_head_and_replays(tmp_path):
     config = two_heads(tmp_path, steps=150)
+    config["model"]["elements"] = ["Ni", "Cu"]
     soft, stiff = config["data"]["train"]
 
     def tuned(name, sources, **more):
@@ -112,9 +113,8 @@ def test_fine_tuning_adds_a_head_and_replays(tmp_path):
         return minidp.test(potential, soft["path"], head="default")["forces_rmse"]
 
     parent = tuned("parent", soft["path"], init_from=None)
-    with pytest.warns(UserWarning, match="no data for the head default"):
-        forgetful = tuned("forgetful", [stiff])
-    replayed = tuned("replayed", [stiff, soft["path"]])
+    forgetful = tuned("forgetful", [stiff], replay=0)
+    replayed = tuned("replayed", [stiff, soft["path"]], replay=0)
     assert replayed.heads == ["default", "stiff"]
     assert error(replayed) < error(parent) < error(forgetful)
     assert minidp.test(replayed, [stiff])["energy_rmse"] < 0.05

@@ -64,7 +64,8 @@ def dimer(length, **info):
 @pytest.mark.parametrize("key", ["charge", "spin", "fparam"])
 def test_the_model_learns_from_an_input(tmp_path, family, key):
     frames = [dimer(r, **{key: value}) for r in np.linspace(0.7, 1.5, 10) for value in (0, 1)]
-    config = small_run(tmp_path, frames, family, steps=200, batch_size=8, validations=1)
+    steps = 400 if family == "nequip" else 200
+    config = small_run(tmp_path, frames, family, steps=steps, batch_size=8, validations=1)
     atoms = dimer(1.4, **{key: 0})
     atoms.calc = minidp.Calculator(minidp.train(config))
     assert atoms.get_forces()[0, 0] == pytest.approx(0.4, abs=0.15)
@@ -117,6 +118,7 @@ def test_an_element_never_seen_with_a_neighbour(tmp_path, listed_by):
             ["model.elements=[N, Ni, Cu]", f"data.valid={tmp_path}/n2.xyz"],
         )
     tuning = small_run(tmp_path, [nitrogen], init_from=potential.source)
+    tuning["model"]["elements"] = ["Ni", "Cu"]
     with pytest.raises(InputError, match="never trained on N"):
         minidp.train(tuning, ["training.steps=0"], overwrite=True).predict(nitrogen)
     minidp.train(tuning, resume=True).predict([nitrogen, alloy(1)])

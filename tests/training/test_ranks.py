@@ -96,6 +96,15 @@ def test_two_ranks_end_at_the_single_processs_model_with_every_flag(tmp_path, fa
         assert_same(predicted(name, 0), predicted(name, 1), 0)
 
 
+def test_two_ranks_share_the_replay(tmp_path):
+    prepare(tmp_path)
+    tuning = [f"training.init_from={tmp_path}/single", "training.replay=4"]
+    expected = minidp.train(tmp_path / "c.yaml", [*tuning, f"output={tmp_path}/tuned"])
+    result = torchrun(tmp_path, "-m", "minidp", "train", "c.yaml", *tuning)
+    assert result.returncode == 0 and "Held answers" in result.stderr, result.stderr
+    assert_same(minidp.load(tmp_path / "run").predict(alloy(1)), expected.predict(alloy(1)), 1e-8)
+
+
 @pytest.mark.parametrize(
     ("script", "signal", "saved"),
     [(SIGNALLED, 9, 3), (SIGNALLED, 15, 5), (PREEMPTED, 15, 5)],

@@ -125,7 +125,13 @@ def test_a_parent_learns_to_read_states(tmp_path):
     untouched = train(tmp_path / "a", frames, init_from=start, refit=False, learning_rate=1e-12)
     assert untouched.predict(water()).forces == pytest.approx(parent.predict(water()).forces)
     tuned = train(
-        tmp_path / "b", frames, steps=120, batch_size=6, init_from=start, learning_rate=0.01
+        tmp_path / "b",
+        frames,
+        steps=120,
+        batch_size=6,
+        init_from=start,
+        learning_rate=0.01,
+        replay=0,
     )
     assert [r.energy for r in tuned.predict(frames[:2])] == pytest.approx([-14, -11], abs=0.2)
     ions = train(tmp_path / "c", frames[1::2], init_from=start)

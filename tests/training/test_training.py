@@ -181,7 +181,7 @@ def test_settings_that_follow_from_the_data(tmp_path):
     usual = completed(shaken)
     assert (usual.batch_atoms, usual.weight_decay, usual.start_weights) == (64, 0.1, None)
     assert completed(shaken, batch_size=1, learning_rate=0.5).weight_decay == pytest.approx(0.01)
-    assert completed(shaken, init_from="a").weight_decay == 0.001
+    assert completed(shaken, init_from="a", replay=0).weight_decay == 0.001
     assert completed(shaken, weight_decay=0).weight_decay == 0
 
     relaxed = [with_energy(Atoms([z]), z + e) for z in range(1, 41) for e in (0, 1)]
@@ -224,6 +224,7 @@ def test_set_up_and_validation_are_a_small_share_of_a_short_fine_tune(tmp_path, 
     frames = [labelled(alloy(3 * seed)) for seed in range(300)] + [labelled(alloy(1), shift=50)]
     random_potential(elements=["Ni", "Cu"]).save(tmp_path / "parent")
     config = small_run(tmp_path, frames, steps=30, batch_size=4, init_from=tmp_path / "parent")
+    config["training"]["replay"] = 0
     atoms, evaluate = {True: 0, False: 0}, Potential.evaluate
 
     def spy(self, graph, training=False, **more):

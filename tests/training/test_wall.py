@@ -10,6 +10,7 @@ from ase.build import bulk
 import minidp
 from minidp.core.structure import Structure
 from minidp.evaluation.curves import compressed_energies, pushed_energies
+from minidp.graph import find_neighbors
 from minidp.training.wall import wall_loss
 from tests.helpers import alloy, labelled, random_potential, small_run
 
@@ -29,7 +30,7 @@ def test_squeezed_copies_fill_the_wells_that_the_data_leaves(tmp_path, monkeypat
     parent.network.repulsion.contact_distances.fill_(1.7)
     parent.network.repulsion.crowding[:] = torch.tensor([1.32, 0.005])
     parent.save(tmp_path / "parent")
-    config = small_run(tmp_path, [crystal], steps=150, init_from=str(tmp_path / "parent"))
+    config = small_run(tmp_path, [crystal], steps=150, replay=0, init_from=str(tmp_path / "parent"))
     config["model"] = {}
     monkeypatch.setattr("minidp.training.loop.FRAMES_PER_COPY", 1)
     assert max(wells(minidp.train(config), crystal)) < 0.1
@@ -55,7 +56,8 @@ def test_true_physics_meets_the_loss_and_its_mirror_image_does_not(a):
     potential.graph, strain = lambda copies: copies[0], emt(frame).strain_gradient[0]
     for sign in (1, -1):
         potential.evaluate = partial(emt, sign=sign)
-        losses = [wall_loss(potential, frame, strain, np.random.default_rng(k)) for k in range(12)]
+        given = potential, frame, find_neighbors(frame, potential.reach), strain
+        losses = [wall_loss(*given, np.random.default_rng(k)) for k in range(12)]
         assert (sum(losses) > 0) == (sign < 0)
 
 

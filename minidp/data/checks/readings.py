@@ -57,7 +57,12 @@ def _cures(now: Settings, virial: bool) -> list[Settings]:
         product(forces_signs, stress, stress_signs, orders),
         product(others, forces_signs, stress),
     )
-    return [{key: value for part in choice for key, value in part.items()} for choice in choices]
+    cures = [{key: value for part in choice for key, value in part.items()} for choice in choices]
+    # One that scales every label nearly alike could only fit the trapezoid rule's own error.
+    ratios = (factor("stress", now, cure) / factor("energy", now, cure) for cure in cures)
+    return [
+        c for c, x in zip(cures, ratios, strict=True) if "stress_unit" not in c or not 0.5 < x < 2
+    ]
 
 
 def _convinced(evidence: np.ndarray, fits: np.ndarray) -> bool:

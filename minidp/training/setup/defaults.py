@@ -16,14 +16,18 @@ from minidp.training.setup.statistics import sampled_frames
 
 ATOMS_PER_ELEMENT = 3
 DECAY_EPOCHS, MOST_DECAY, LIGHT_DECAY = 5, 0.1, 1e-3
+LEAST_DECAY_STEPS = 40
 SHORT_WAY = 0.5  # Å
+REPLAY, TUNING_RATE, FEW_WEIGHTS = 0.15, 0.3, 10_000
 
 
 def _weight_decay(config: TrainingConfig, frames: Frames, scale: float) -> float:
     """Small data is seen so often that its noise is learnt, unless weights fade in a few epochs."""
-    if config.init_from or config.optimizer == "adamw":  # the parent, or the tables, would fade
-        return LIGHT_DECAY
+    if config.optimizer == "adamw" or (config.init_from and not config.replay):
+        return LIGHT_DECAY  # the tables, or the parent, would fade
     steps = DECAY_EPOCHS * Sampler(frames, config).count(0)
+    if config.init_from:  # towards the parent, or a long run would wander from it
+        return 1 / (config.learning_rate * max(2 * steps, LEAST_DECAY_STEPS))
     return scale * min(MOST_DECAY, 1 / (config.learning_rate * steps))
 
 
@@ -40,11 +44,17 @@ def _nearly_relaxed(frames: Frames) -> bool:
     return bool(rows) and bool(np.mean(gaps) > SHORT_WAY * lengths / atoms)
 
 
-def complete_settings(config: TrainingConfig, frames: Frames, model: ModelConfig) -> TrainingConfig:
+def complete_settings(
+    config: TrainingConfig, frames: Frames, model: ModelConfig, weight_count: int = 1
+) -> TrainingConfig:
     """Checkpoints store the result, so that a later release's defaults cannot alter the run."""
     found: dict[str, Any] = {}
     if config.steps is None and not (config.epochs or config.minutes):
         found["minutes"] = MINUTES
+    if config.init_from and config.replay is None:
+        found["replay"] = REPLAY
+    if config.init_from and "learning_rate" not in config.model_fields_set:
+        found["learning_rate"] = float(f"{TUNING_RATE / max(weight_count, FEW_WEIGHTS) ** 0.5:.2g}")
     for label, weight in config.loss_weights().items():
         if config.given_weight(label) is None and frames.has(label):
             found[f"{label}_weight"] = weight

@@ -1,6 +1,6 @@
 """Element energies: fitted to the data, or fixed by the energies of lone atoms."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping, Set
 
 import numpy as np
 import torch
@@ -45,36 +45,36 @@ def _telling_frames(potential: Potential, frames: Frames) -> np.ndarray:
     return np.sort(indices[np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0) > 0])
 
 
-def fit_element_energies(
-    potential: Potential, data: Dataset, with_network: bool, free: np.ndarray | None = None
-) -> None:
-    """Shift the element energies, or the `free` ones, by composition's share of the errors."""
-    predicted: Iterable[tuple[Frame, float]] = ((frame, 0.0) for frame in data.frames)
-    if with_network:
-        predicted = (
-            pair
-            for batch in data.batches(_telling_frames(potential, data.frames), potential)
-            for pair in zip(
-                batch.frames, potential.evaluate(batch.graph).energy.tolist(), strict=True
-            )
-        )
-    gaps = (
-        (potential.types(f.structure), f.energy - e) for f, e in predicted if f.energy is not None
-    )
-    shifts = torch.from_numpy(fit_composition(gaps, len(potential.elements), free))
-    potential.element_energies = potential.element_energies + shifts.to(potential.device)
+def fit_element_energies(potential: Potential, frames: Frames) -> None:
+    """Of a new model, whose network adds little."""
+    rows = ((potential.types(f.structure), f.energy) for f in frames if f.energy is not None)
+    energies = fit_composition(rows, len(potential.elements))
+    potential.element_energies = torch.from_numpy(energies).to(potential.device)
 
 
-def center_energies(potential: Potential, data: Dataset, atoms: float) -> None:
-    """Remove the median error per atom of a sample of so many atoms. Each step moves all energies
-    together, and until the rate is near zero that is most of the energy error."""
-    errors, present = [], torch.zeros_like(potential.element_energies)
-    for batch in data.batches(data.sample(atoms), potential):
+def energy_gaps(potential: Potential, data: Dataset) -> Iterator[tuple[np.ndarray, float, bool]]:
+    """For some frames: the types, the label minus the predicted energy, and whether it is a lone
+    atom."""
+    for batch in data.batches(_telling_frames(potential, data.frames), potential):
+        predicted = potential.evaluate(batch.graph).energy.tolist()
+        for frame, edges, energy in zip(batch.frames, batch.neighbors, predicted, strict=True):
+            gap, lone = float(frame.labels["energy"]) - energy, edges.counts.tolist() == [0]
+            yield potential.types(frame.structure), gap, lone
+
+
+def center_energies(potential: Potential, data: Dataset, atoms: float, free: Set[str]) -> None:
+    """Have the `free` elements take up the median error of a sample of so many atoms. Each step
+    moves all energies together, and until the rate is near zero that is most of the error."""
+    errors, moves = [], np.isin(potential.elements, list(free))
+    for batch in data.batches(data.sample(atoms), potential) if free else ():
         if label := batch.labels.get("energy"):
-            errors += label.errors(potential.evaluate(batch.graph).energy).tolist()
-    present[[potential.elements.index(symbol) for symbol in data.frames.elements]] = 1
+            found = label.errors(potential.evaluate(batch.graph).energy).tolist()
+            types = (potential.types(f.structure) for f in batch.frames if f.energy is not None)
+            shares = (moves[each].mean() for each in types)
+            errors += [error / share for error, share in zip(found, shares, strict=True) if share]
     if errors:
-        potential.element_energies = potential.element_energies - np.median(errors) * present
+        shifts = torch.from_numpy(np.median(errors) * moves).to(potential.device)
+        potential.element_energies = potential.element_energies - shifts
 
 
 def _isolated_frames(frames: Frames) -> dict[str, Frame]:
@@ -104,7 +104,7 @@ class LoneAtoms:
 
     def __init__(self, energies: Mapping[str, float], frames: Mapping[str, Frame]) -> None:
         """`frames` have the states at which the energies hold."""
-        self._energies, self._lone = energies, {}
+        self.energies, self.frames, self._lone = dict(energies), frames, {}
         for s in energies:
             info = frames[s].structure.inputs if s in frames else {}
             name = f"a lone {s} (data.element_energies)"
@@ -138,10 +138,11 @@ class LoneAtoms:
         return result
 
     def pin(self, potential: Potential, training: bool = False) -> None:
-        symbols = [symbol for symbol in potential.elements if symbol in self._energies]
+        if not (symbols := [symbol for symbol in potential.elements if symbol in self.energies]):
+            return
         lone = [self._lone[symbol] for symbol in symbols]
         graph, now = potential.graph(lone), potential.element_energies.detach()
         potential.element_energies = now
-        wanted = constant(tuple(self._energies[s] for s in symbols), now.dtype, now.device)
+        wanted = constant(tuple(self.energies[s] for s in symbols), now.dtype, now.device)
         gaps = wanted - potential.evaluate(graph, training).energy
         potential.element_energies = now.index_add(0, send(graph.types, now.device), gaps)

@@ -1,27 +1,32 @@
 """A trained model as the start of a new run, with room for what is new in the data."""
 
 import os
+from collections.abc import Set
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
+from ase.io.jsonio import encode
 from torch import Tensor
 from torch.nn.functional import pad
 
 from minidp.config import Architecture, Config, ModelConfig, validate_architecture
 from minidp.core.errors import InputError
 from minidp.data import Frames
+from minidp.evaluation.examples import example_structures
 from minidp.models.conditions import known_states
 from minidp.models.network import build_network
 from minidp.potential import Potential, assemble, load
+from minidp.potential.origin import credits_of
 from minidp.potential.potential import energies_name
 from minidp.training.checkpoint import Checkpoint
 from minidp.training.folder import RunFolder
-from minidp.training.setup.heads import with_heads
-from minidp.training.setup.statistics import States, Statistics
+from minidp.training.setup.heads import require_nothing_to_learn, with_heads
+from minidp.training.setup.statistics import States
+from minidp.training.setup.zeros import given_lone_energies
 
-_GROWING = ["elements", "known_charges", "known_spins"]
+_GROWING = ["known_charges", "known_spins"]
 _STATES = ["charge_spin", "default_charge_spin", "known_charges", "known_spins"]
 
 
@@ -47,7 +52,7 @@ def _check_same(model: ModelConfig, parent: Architecture, path: str) -> None:
     stored = parent.plain()
     for key, value in model.given().items():
         theirs = stored.get(key)
-        if key in _STATES and not parent.charge_spin:  # it can learn to read them
+        if key == "elements" or (key in _STATES and not parent.charge_spin):  # it can learn them
             continue
         if not (set(theirs or value) <= set(value) if key in _GROWING else value == theirs):
             cause = key if key in model.model_fields_set else "preset"
@@ -55,6 +60,32 @@ def _check_same(model: ModelConfig, parent: Architecture, path: str) -> None:
                 f"model.{key} is {value}, but {path} has {theirs}. With training.init_from the "
                 f"architecture comes from the file: remove model.{cause}."
             )
+
+
+def _narrowed(wide: Potential, kept: Set[str], config: Config, device: torch.device) -> Potential:
+    """With only these of its elements; or, if it has none of them, with one that it refuses."""
+    rows = [row for row, symbol in enumerate(wide.elements) if symbol in kept] or [0]
+    tensors, tables = wide.tensors(), ("type_embedding.table", "element_energies", "repulsion.")
+    tensors |= {name: tensor[rows] for name, tensor in tensors.items() if name.startswith(tables)}
+    if wide.architecture.repulsion:
+        tensors["repulsion.contact_distances"] = tensors["repulsion.contact_distances"][:, rows]
+    settings = wide.architecture.plain()
+    settings["elements"] = [wide.elements[row] for row in rows]
+    for head in settings["heads"]:
+        head["elements"] = head["elements"] and [s for s in head["elements"] if s in kept]
+    model, trained = validate_architecture(settings, wide.source), kept & {*wide.trained_elements}
+    narrow = assemble(model, tensors, list(trained), wide.source, ops=config.ops, device=device)
+    narrow.novelty_maps = None if wide.novelty_maps is None else wide.novelty_maps[rows]
+    return narrow
+
+
+def _legacy(parent: Potential, kept: Set[str]) -> dict[str, Any]:
+    """All that the run needs of its parent's origin and folder. The checkpoint keeps it."""
+    heads = {name: parent.with_head(name) for name in parent.heads}
+    return credits_of(parent.origin) | {
+        "examples": {name: encode(example_structures(own)) for name, own in heads.items()},
+        "lone": {name: given_lone_energies(own, kept) for name, own in heads.items()},
+    }
 
 
 def _grown(parent: Potential, model: Architecture) -> dict[str, Tensor]:
@@ -90,7 +121,7 @@ def _state_settings(
     """A parent that reads no charge or spin learns to where they differ, and otherwise moves to the
     data's state."""
     given = {key: value for key, value in config.model.given().items() if key in _STATES}
-    before = dict(zip(_GROWING[1:], known_states(parent), strict=True))
+    before = dict(zip(_GROWING, known_states(parent), strict=True))
     if parent.charge_spin:
         seen = states.known(parent, reading=True) | given
         return {
@@ -115,8 +146,8 @@ def _state_settings(
 
 def grown_parent(
     config: Config, frames: Frames, device: torch.device
-) -> tuple[Potential, States, Architecture]:
-    """The model to start from, its data's states, and its architecture before it grew."""
+) -> tuple[Potential, States, Potential]:
+    """The model to start from, its data's states, and its parent, with the elements that stay."""
     path, given = str(config.training.init_from), config.model.given()
     parent = load(path, dtype=given.get("precision"), ops={"kernels": "torch"}, device="cpu")
     _check_same(config.model, before := parent.architecture, path)
@@ -135,10 +166,18 @@ def grown_parent(
             f"training.steps is 0, but the data has a charge or a spin that {path} has yet to "
             "learn. Train for some steps."
         )
-    statistics = Statistics(frames, validate_architecture(settings, path))
-    elements = given.get("elements", statistics.elements)
+    elements = [*given.get("elements", ()), *frames.elements]
     settings["elements"] = list(dict.fromkeys([*before.elements, *elements]))
     model = with_heads(validate_architecture(settings, path), config, frames, parent)
-    tensors, trained = _grown(parent, model), parent.trained_elements
-    potential = assemble(model, tensors, trained, path, ops=config.ops, device=device)
-    return potential, states, before
+    if config.training.steps == 0:
+        require_nothing_to_learn(model, parent)
+    grown = assemble(
+        model, _grown(parent, model), parent.trained_elements, path, ops=parent.ops.config
+    )
+    unchanged = config.training.steps == 0 and not config.training.refit
+    kept = set(model.elements if unchanged else elements)
+    idle = [head for head in before.heads if head.name not in frames.heads]
+    kept |= {symbol for head in idle for symbol in head.elements or ()}  # an only head lists none
+    narrow = _narrowed(parent, kept, config, device)
+    narrow.origin = _legacy(parent, kept)
+    return _narrowed(grown, kept, config, device), states, narrow

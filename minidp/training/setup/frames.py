@@ -10,6 +10,7 @@ from minidp.core import log
 from minidp.core.errors import InputError
 from minidp.data import Frames, read_frames, require_label, split
 from minidp.data.checks import Sample, check
+from minidp.data.sampling import GROUP_TRIES, LEAST_GROUP
 from minidp.training.setup.heads import head_names
 
 Samples = defaultdict[str | None, Sample]  # for each head, since their labels need not agree
@@ -86,6 +87,9 @@ def training_frames(
     if given:
         valid = _usable(config.training, given.with_heads(names), samples, training=False)
     else:
-        train, valid = split(train, config.data.valid_fraction, config.training.seed)
+        # Each of a fine-tuning run's few frames counts. Older checkpoints have no `replay`.
+        tuning = config.training.replay is not None if resumed else config.training.init_from
+        least = GROUP_TRIES if tuning and config.training.init_from else LEAST_GROUP
+        train, valid = split(train, config.data.valid_fraction, config.training.seed, least)
     _check_labels(config, samples, bool(resumed))
     return everything, train, valid

@@ -1,6 +1,5 @@
 """The heads of a run's model: the parent's, and one for each level of theory in the data."""
 
-import warnings
 from typing import Any
 
 from minidp.config import Architecture, Config
@@ -70,19 +69,19 @@ def with_heads(
     heads = {head.name: head for head in parent.architecture.heads} if parent else {}
     data = {name or model.heads[0].name: own for name, own in frames.by_head.items()}
     learns_dipoles = "dipole" in config.training.loss_weights()
-    for name in [*heads, *(name for name in data if name not in heads)]:
+    names = dict.fromkeys([*heads, *data])
+    for name in names:
         own, before = data.get(name), heads.get(name, Head(name=name, elements=[]))
-        elements = (
-            parent.trained_elements if parent and before.elements is None else before.elements
-        )
+        elements = None  # an only head needs no list
+        if len(names) > 1:
+            old = parent.with_head(name).head_elements if parent and name in heads else []
+            bonded = bonded_elements(Dataset(own, model.reach, cache=False)) if own else set()
+            elements = sorted(bonded.union(old))
         molecules = (f.structure for f in own or () if learns_dipoles and "dipole" in f.labels)
         charges = {total_charge(structure, model) for structure in molecules}
-        if not own or (before.dipole_charges and not charges):
-            _warn_of_forgetting(config, name, "dipoles" if own else "data")
-        bonded = bonded_elements(Dataset(own, model.reach, cache=False)) if own else set()
         heads[name] = Head(
             name=name,
-            elements=sorted(bonded.union(elements or ())),
+            elements=elements,
             dipole_charges=sorted(charges.union(before.dipole_charges)),
             states=before.states,
         )
@@ -92,16 +91,19 @@ def with_heads(
     listed = config.model.known_charges, config.model.known_spins
     if any(set(listed[k] or ()) - {state[k] for state in seen} for k in (0, 1)):  # the user's word
         heads = {name: head.model_copy(update={"states": None}) for name, head in heads.items()}
-    if len(heads) == 1:
-        heads = {name: head.model_copy(update={"elements": None}) for name, head in heads.items()}
     return model.model_copy(update={"heads": list(heads.values())})
 
 
-def _warn_of_forgetting(config: Config, head: str, lacking: str) -> None:
-    if config.training.steps != 0:
-        warnings.warn(
-            f"this run has no {lacking} for the head {head}, which will drift as the shared "
-            "network learns. To keep it, add some of its old data to data.train, with "
-            f"head: {head}.",
-            stacklevel=2,
-        )
+def require_nothing_to_learn(model: Architecture, parent: Potential) -> None:
+    """For a run of no steps, whose heads would claim all that their data has."""
+    for head in model.heads:
+        old = parent.with_head(head.name if head.name in parent.heads else parent.heads[0])
+        states = parent.architecture.heads[old.head_index].states
+        new = {*parent.trained_elements} & {*(head.elements or ())} - {*old.head_elements}
+        if states is not None:
+            new |= {f"the charge and spin {s[:2]}" for s in head.states or () if s not in states}
+        if new:
+            raise InputError(
+                f"training.steps is 0, but the data has {', '.join(sorted(new))}, which the head "
+                f"{head.name} of {parent.source} has yet to learn. Train for some steps."
+            )

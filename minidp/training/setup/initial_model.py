@@ -1,5 +1,7 @@
 """The model that training starts from: new, or read from a file, and fitted to its data."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 from ase.data import covalent_radii
@@ -13,7 +15,7 @@ from minidp.models.conditions import require_known_states
 from minidp.models.network import build_network
 from minidp.models.terms.repulsion import CONTACT_SHARE, CROWDING_SHARE, density_shares
 from minidp.potential import Potential
-from minidp.training.setup.element_energies import fit_element_energies
+from minidp.training.setup.element_energies import LoneAtoms, fit_element_energies
 from minidp.training.setup.finetune import grown_parent
 from minidp.training.setup.heads import with_heads
 from minidp.training.setup.statistics import (
@@ -24,6 +26,7 @@ from minidp.training.setup.statistics import (
     local_density,
     with_inputs,
 )
+from minidp.training.setup.zeros import refit_zeros
 
 WEIGHT_COPIES = 20  # the optimiser's, the averaged model's, and a checkpoint's while it is written
 
@@ -71,7 +74,7 @@ def _check(model: Architecture, states: States) -> None:
     require_known_states(list(states.examples.values()), model, Head())
 
 
-def _new(config: Config, frames: Frames, device: torch.device) -> tuple[Potential, Dataset]:
+def new_model(config: Config, frames: Frames, device: torch.device) -> tuple[Potential, Dataset]:
     states = States(frames, config.model)
     config = config.model_copy(update={"model": with_inputs(config.model, states)})
     statistics, settings = Statistics(frames, config.model), config.training
@@ -87,15 +90,18 @@ def _new(config: Config, frames: Frames, device: torch.device) -> tuple[Potentia
     potential = Potential(network, torch.zeros(len(model.elements)), config.ops, device)
     mark_trained(potential, data, before=[])
     fit_repulsion(potential, data, known=[], widen=True)
-    for head, own in data.by_head().items():
-        fit_element_energies(potential.with_head(head), own, with_network=False)
+    for head, own in frames.by_head.items():
+        fit_element_energies(potential.with_head(head), own)
     return potential, data
 
 
-def _tuned(config: Config, frames: Frames, device: torch.device) -> tuple[Potential, Dataset]:
+def tuned_model(
+    config: Config, frames: Frames, lone: Mapping[str | None, LoneAtoms], device: torch.device
+) -> tuple[Potential, Dataset, Potential]:
+    """The last is its parent."""
     potential, states, parent = grown_parent(config, frames, device)
     data, refit = Dataset(frames, potential.reach), config.training.refit
-    if new := potential.elements[len(parent.elements) :]:
+    if new := [symbol for symbol in potential.elements if symbol not in parent.elements]:
         log.info(f"New elements: {' '.join(new)}")
     _check(potential.architecture, states)
     before = potential.trained_elements
@@ -104,17 +110,7 @@ def _tuned(config: Config, frames: Frames, device: torch.device) -> tuple[Potent
     if refit or new:
         fit_repulsion(potential, data, before, widen=refit)
     for head, own in data.by_head().items():
-        at_head = potential.with_head(head)
-        # An only head lists no elements, and keeps the energies of all that it knew.
-        old = parent.heads[at_head.head_index : at_head.head_index + 1]
-        known = (old[0].elements or parent.elements) if old else []
-        free = None if refit else ~np.isin(potential.elements, known)
-        if free is None or free.any():
-            fit_element_energies(at_head, own, True, free)
-    return potential, data
-
-
-def initial_model(
-    config: Config, frames: Frames, device: torch.device
-) -> tuple[Potential, Dataset]:
-    return (_tuned if config.training.init_from else _new)(config, frames, device)
+        name = head or potential.heads[0]
+        old = parent.with_head(name) if name in parent.heads else None
+        refit_zeros(potential.with_head(name), old, own, lone.get(head), refit)
+    return potential, data, parent

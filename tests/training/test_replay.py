@@ -1,0 +1,207 @@
+"""What fine-tuning keeps of its parent: elements, heads, energy zeros, lone atoms and novelty."""
+
+import shutil
+import warnings
+
+import numpy as np
+import pytest
+from ase import Atoms
+from ase.build import bulk
+
+import minidp
+from minidp import InputError
+from minidp.training.loop import Trainer
+from tests.helpers import (
+    CONDITIONED,
+    assert_same,
+    labelled,
+    random_potential,
+    small_run,
+    with_energy,
+)
+
+LONE = {"Ni": 4.44, "Cu": 3.51}  # EMT's
+
+
+def cell(formula, seed, **info):
+    """A rattled fcc cell of four atoms."""
+    atoms = bulk("Cu", cubic=True)
+    atoms.symbols, atoms.info = formula, info
+    a = np.mean([{"Ni": 3.5, "Cu": 3.6, "Au": 4.06}[symbol] for symbol in atoms.symbols])
+    atoms.set_cell(np.eye(3) * a * (0.985 + 0.005 * (seed % 7)), scale_atoms=True)
+    atoms.rattle(0.07, seed=seed)
+    return atoms
+
+
+def frames(formulas, count, first=0, scale=1.0, **zeros):
+    """`scale` makes another level of theory of EMT, and `zeros` another code."""
+    found = [labelled(cell(f, seed)) for seed, f in enumerate(formulas.split() * count, first)]
+    for atoms in found:
+        atoms.calc.results = {key: scale * np.array(x) for key, x in atoms.calc.results.items()}
+        atoms.calc.results["energy"] += sum(zeros.get(symbol, 0) for symbol in atoms.symbols)
+    return found
+
+
+def gaps(potential, structures):
+    """The mean errors of the energy per atom and of the forces."""
+    pairs = zip(potential.predict(structures), structures, strict=True)
+    each = [
+        (abs(r.energy - a.get_potential_energy()) / len(a), abs(r.forces - a.get_forces()).mean())
+        for r, a in pairs
+    ]
+    return np.mean(each, 0)
+
+
+@pytest.fixture(scope="module")
+def parent(tmp_path_factory):
+    """Only its file, without the frames that a run leaves beside it."""
+    folder, data = tmp_path_factory.mktemp("parent"), frames("Ni4 Ni2Cu2 Cu4", 20)
+    config = small_run(folder, data, "equivariant", steps=300, batch_size=4, validations=1)
+    minidp.train(config).save(folder / "parent")
+    return minidp.load(folder / "parent", device="cpu")
+
+
+def tuning(folder, parent, data, keep=None, **training):
+    training = {"init_from": parent.source, "validations": 1, "batch_size": 4} | training
+    return small_run(folder, data, **training) | {"model": {"elements": keep}}
+
+
+def test_an_element_with_no_data_is_refused_or_kept(tmp_path, parent):
+    data, nickel = frames("Cu4", 10, scale=1.5), frames("Ni4", 7, first=50)
+    copper = minidp.train(tuning(tmp_path, parent, data, steps=1))
+    assert copper.elements == ["Cu"]
+    with pytest.raises(InputError, match=r"does not know Ni.* model\.elements"):
+        copper.predict(nickel)
+    kept, forgetful = (
+        minidp.train(tuning(tmp_path, parent, data, ["Ni"], steps=100, **more), overwrite=True)
+        for more in ({}, {"replay": 0})
+    )
+    assert gaps(kept, nickel)[0] < gaps(parent, nickel)[0] + 0.015
+    assert gaps(kept, nickel)[1] < 0.2 * gaps(forgetful, nickel)[1]
+    new = frames("Cu4", 7, first=50, scale=1.5)  # where the two disagree, the data wins
+    assert gaps(kept, new)[1] < 0.3 * gaps(parent, new)[1]
+    assert np.median(kept.predict(nickel[0], novelty=True).novelties) < 1
+
+
+def test_a_head_with_no_data_keeps_its_predictions(tmp_path, parent):
+    config = tuning(tmp_path, parent, frames("Cu4", 10, scale=1.5), ["Ni"], steps=100, report=True)
+    config["data"]["head"] = "stiff"
+    child, old = minidp.train(config), frames("Ni4 Ni2Cu2 Cu4", 4, first=50)
+    energy, forces = gaps(child.with_head("default"), old)
+    assert energy < gaps(parent, old)[0] + 0.01 and forces < gaps(parent, old)[1] + 0.015
+    for atoms in (old[0], Atoms("Ni")):
+        with pytest.raises(InputError, match="head stiff was never trained on Ni"):
+            child.with_head("stiff").predict(atoms)
+    for name in ("train.log", "report.html"):
+        text = (tmp_path / "run" / name).read_text()
+        assert "The parent" in text and "Held answers on Ni, Cu at the head default" in text
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("formulas", ["Cu2Au2", "Cu2Au2 Cu3Au"])
+def test_a_new_element_takes_up_the_difference(tmp_path, parent, formulas):
+    data = frames(formulas, 8, Au=-900)
+    child = minidp.train(tuning(tmp_path, parent, data, steps=0))
+    assert_same(child.predict(cell("Cu4", 1)), parent.predict(cell("Cu4", 1)))
+    assert gaps(child.guessing(), data)[0] < 0.3
+
+
+@pytest.mark.parametrize(
+    ("formulas", "message"),
+    [
+        ("Cu4", "does not fix those of Ni."),
+        ("Ni2Cu2", "does not fix those of Ni, Cu."),
+        ("Ni2Cu2 Cu4", None),
+    ],
+)
+def test_two_energy_zeros_are_never_mixed_unannounced(tmp_path, parent, formulas, message):
+    data = frames(formulas, 6, Ni=-12, Cu=-19)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        child = minidp.train(tuning(tmp_path, parent, data, ["Ni"], steps=0))
+    said = [str(warning.message) for warning in caught if "zeros" in str(warning.message)]
+    assert [message in text for text in said] == [True] * bool(message)
+    assert gaps(child, data if message else frames("Ni4", 3, Ni=-12))[0] < 0.05
+
+
+def test_lone_atoms_that_the_parent_never_saw_move_no_zero(tmp_path, parent):
+    lone = [with_energy(Atoms(symbol), energy) for symbol, energy in LONE.items()]
+    child = minidp.train(tuning(tmp_path, parent, frames("Cu4", 5) + lone, steps=0))
+    for crystal in (cell("Ni4", 1), cell("Cu4", 1)):
+        assert child.predict(crystal).energy == pytest.approx(
+            parent.predict(crystal).energy, abs=0.1
+        )
+
+
+def test_a_small_shift_of_a_zero_is_announced(tmp_path, parent):
+    with pytest.warns(UserWarning, match="does not fix those of Ni"):
+        minidp.train(tuning(tmp_path, parent, frames("Cu4", 5, Cu=-0.2), ["Ni"], steps=0))
+
+
+def test_a_head_with_no_data_keeps_its_own_elements(tmp_path):
+    heads = [{"name": "metal", "elements": ["Cu"]}, {"name": "water", "elements": ["H", "O"]}]
+    random_potential(heads=heads).save(tmp_path / "parent")
+    config = tuning(tmp_path, minidp.load(tmp_path / "parent"), frames("Cu4", 3), steps=0)
+    assert minidp.train(config, ["data.head=metal"]).with_head("water").head_elements == ["H", "O"]
+
+
+def test_weights_decay_towards_the_parents(tmp_path, parent):
+    def distance(*overrides):
+        config = tuning(tmp_path, parent, frames("Cu4", 3, scale=1.5), steps=30, warmup=0)
+        child = minidp.train(config, overrides, overwrite=True)
+        pairs = zip(*(model.network.hidden_matrices() for model in (parent, child)), strict=True)
+        return sum((a - b).detach().norm() for a, b in pairs)
+
+    assert distance("training.weight_decay=300") < 0.3 * distance("training.weight_decay=0")
+
+
+def test_the_parents_data_is_still_not_novel(tmp_path, parent):
+    data = frames("Ni4 Ni2Cu2 Cu4", 20)
+    child = minidp.train(tuning(tmp_path, parent, data[:5], steps=20))
+    scores = [result.novelties for result in child.predict(data, novelty=True)]
+    assert np.median(scores) < 1
+    sparse = bulk("Cu", "sc", a=2.5)
+    assert child.predict(sparse, novelty=True).novelties.min() > 3
+
+
+def test_lone_atoms_stay_from_generation_to_generation(tmp_path):
+    config = small_run(tmp_path, frames("Ni2Cu2 Cu4", 6), "equivariant", steps=150, validations=1)
+    config["data"]["element_energies"] = LONE
+    model = minidp.train(config)
+    for name in ("child", "grandchild"):
+        config = tuning(tmp_path, model, frames("Cu4", 6, scale=1.2), ["Ni"], steps=10)
+        model = minidp.train(config | {"output": tmp_path / name})
+        assert {s: model.predict(Atoms(s)).energy for s in LONE} == pytest.approx(LONE, abs=1e-9)
+
+
+def test_a_resumed_run_replays_the_same_without_its_parent(tmp_path, parent, monkeypatch):
+    copy = minidp.load(shutil.copy(parent.source, tmp_path / "copy"))
+    config = tuning(tmp_path, copy, frames("Cu4", 6), ["Ni"], steps=12, validations=2)
+    whole, step = minidp.train(config | {"output": tmp_path / "whole"}), Trainer.step
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Trainer, "step", lambda t: step(t) if t.position.step < 8 else 1 / 0)
+        minidp.train(config)
+    (tmp_path / "copy").unlink()
+    resumed = minidp.train(config, resume=True)
+    assert_same(*(model.predict(cell("Ni2Cu2", 1), novelty=True) for model in (whole, resumed)), 0)
+
+
+@pytest.mark.parametrize(
+    ("formula", "state", "head", "lesson"),
+    [
+        ("Cu4", (1, 1), "a", r"the charge and spin \(1, 1\)"),
+        ("Cu4", (1, 2), "b", r"the charge and spin \(1, 2\)"),
+        ("Ni4", (0, 1), "b", "Ni"),
+    ],
+)
+def test_no_steps_teach_a_head_nothing(tmp_path, formula, state, head, lesson):
+    heads = [
+        {"name": "a", "elements": ["Cu", "Ni"], "states": [(0, 1, 0), (1, 2, 0)]},
+        {"name": "b", "elements": ["Cu"], "states": [(0, 1, 0)]},
+    ]
+    known = {"known_charges": [0, 1], "known_spins": [1, 2], "elements": ["Ni", "Cu"]}
+    random_potential(heads=heads, **known, **CONDITIONED).save(tmp_path / "parent")
+    data = [with_energy(cell(formula, 0, charge=state[0], spin=state[1]), 0)]
+    config = tuning(tmp_path, minidp.load(tmp_path / "parent"), data, steps=0)
+    with pytest.raises(InputError, match=f"has {lesson}, which the head {head} .* yet to learn"):
+        minidp.train(config, [f"data.head={head}"])
