@@ -7,7 +7,7 @@ CPP := $(wildcard cpp/*/*.h cpp/*/*.cpp)
 DIGEST := $(shell cat pyproject.toml constraints.txt cpp/CMakeLists.txt $(CPP) | cksum | tr ' ' -)
 INSTALLED := .venv/installed-$(DIGEST)
 
-.PHONY: demo build test test-slow lint sanitize scatter deepmd lammps docs
+.PHONY: demo build test test-slow lint sanitize scatter deepmd sevenn lammps docs
 
 demo: $(INSTALLED)  ## train on data/, test the model, run a short MD
 	$(BIN)/minidp train configs/demo.yaml --overwrite
@@ -44,6 +44,13 @@ deepmd: .venv-deepmd/bin/dp  ## a real DeePMD-kit, for the tests and benchmarks 
 	.venv-deepmd/bin/pip install --quiet --constraint constraints.txt \
 		torch deepmd-kit==3.2.0 mpich e3nn ase vesin==0.6.2 vesin-torch==0.6.2
 	rm -f .venv-deepmd/lib/python*/site-packages/deepmd/lib/libdeepmd_op_pt.so
+
+sevenn: .venv-sevenn/sevenn  ## SevenNet's package and weights, for the tests that compare with it
+
+# Only what its calculator uses, on top of .venv.
+.venv-sevenn/sevenn: | $(INSTALLED)
+	$(PIP) --no-deps --no-compile --target .venv-sevenn sevenn==0.13.0 e3nn==0.6.0 \
+		torch-geometric==2.8.1 braceexpand opt-einsum opt-einsum-fx pandas xxhash
 
 lammps: .venv-lammps/bin/lmp  ## LAMMPS's wheel, with MPI and its headers, for the pair style's tests
 

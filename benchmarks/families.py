@@ -1,4 +1,4 @@
-"""Every preset of both families on water: a force call through ASE, and its memory."""
+"""Every preset of every family on water: a force call through ASE, and its memory."""
 
 import multiprocessing
 import tempfile

@@ -1,4 +1,4 @@
-"""Test error against MD speed on silicon, for both families' presets and for MACE.
+"""Test error against MD speed on silicon, for every family's presets and for MACE.
 
 Shares accuracy.py's --runs, so a run that is there is not repeated.
 """

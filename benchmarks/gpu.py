@@ -21,7 +21,7 @@ from minidp.evaluation.metrics import batch_loss
 from minidp.ops.dispatch import resolve_device
 from minidp.training.optimizer import Optimizer
 from minidp.training.ranks import Ranks
-from minidp.training.setup.initial_model import initial_model
+from minidp.training.setup.initial_model import new_model
 
 ROOT = Path(__file__).parent.parent
 WATER = ROOT / "data/water/test.extxyz"  # periodic frames of 24 atoms
@@ -38,7 +38,7 @@ class Workload:
     def __init__(self, model: dict, flags: dict, device: torch.device, atoms: int) -> None:
         config = load_config({"data": {"train": WATER}, "model": model, "ops": flags})
         frames = read_frames(config.data.train, config.data)
-        self.potential, data = initial_model(config, frames, device)
+        self.potential, data = new_model(config, frames, device)
         self.batch = data.batch([i % len(data) for i in range(atoms // 24)], self.potential)
         self.optimizer, self.ranks = (
             Optimizer(self.potential.network, config.training),

@@ -21,7 +21,7 @@ from minidp.ops.segments import BACKENDS, Segments, resolve_backend
 from minidp.training.muon import orthogonalize, orthogonalize_natively
 from minidp.training.optimizer import Optimizer
 from minidp.training.ranks import Ranks
-from minidp.training.setup.initial_model import initial_model
+from minidp.training.setup.initial_model import new_model
 
 Work = Callable[[], object]
 Case = tuple[str, Work, Work]  # a name, the naive form, the optimised one
@@ -178,7 +178,7 @@ def training_step(flags: dict[str, object], device: torch.device) -> Work:
             "training": {"device": str(device)},
         }
     )
-    potential, frames = initial_model(config, read_frames(config.data.train, config.data), device)
+    potential, frames = new_model(config, read_frames(config.data.train, config.data), device)
     optimizer, weights = (
         Optimizer(potential.network, config.training),
         config.training.loss_weights(),

@@ -84,7 +84,7 @@ class Worker:
 
         settings = {"init_from": self.model, "optimizer": optimizer, "learning_rate": 1e-3}
         settings |= {"steps": steps, "batch_size": 1, "validations": 1, "device": "cpu"}
-        settings |= {"refit": False, "report": False, "loss": "squared"}
+        settings |= {"refit": False, "replay": 0, "report": False, "loss": "squared"}
         data = {"train": self.inputs / "data/water/data_0", "valid_fraction": 0.01}
         # The neighbour search counts too, as it does for the peer.
         with patch.object(Trainer, "step", timed), patch("minidp.data.dataset.CACHE_BYTES", 0):

@@ -9,6 +9,7 @@ from .potential import Potential as Potential
 from .potential import Prediction as Prediction
 from .potential import load as load
 from .workflows.check import check as check
+from .workflows.importing import import_model as import_model
 from .workflows.inspect import inspect as inspect
 from .workflows.learn import learn as learn
 from .workflows.predict import predict as predict

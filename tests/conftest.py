@@ -7,7 +7,7 @@ import torch
 from hypothesis import settings
 
 from minidp.native.library import instruction_sets
-from tests.helpers import DEEPMD, FAMILIES, LAMMPS_WHEEL, SHARED, has_torch_scatter
+from tests.helpers import DEEPMD, FAMILIES, LAMMPS_WHEEL, SEVENN, SHARED, has_torch_scatter
 
 OPTIONAL = {
     "native": instruction_sets,
@@ -15,6 +15,7 @@ OPTIONAL = {
     "triton": lambda: find_spec("triton"),
     "cuda": torch.cuda.is_available,
     "deepmd": DEEPMD.is_dir,
+    "sevenn": SEVENN.is_dir,
     "lammps-wheel": LAMMPS_WHEEL.is_dir,
     "dftd3": lambda: find_spec("dftd3"),
     "tblite": lambda: find_spec("tblite"),
@@ -47,6 +48,9 @@ def pytest_sessionstart(session):
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("MINIDP_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+    models = SHARED / "universal" if SHARED.is_dir() else tmp_path_factory.getbasetemp() / "models"
+    monkeypatch.setenv("MINIDP_MODELS", str(models))
+    monkeypatch.setattr("minidp.potential.pretrained.catalogue.ADDRESS", "no-network:")
 
 
 @pytest.fixture(params=["torch", "native"])

@@ -25,6 +25,7 @@ from minidp.potential.novelty import fit_novelty
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 DEEPMD = ROOT / ".venv-deepmd/bin"  # from `make deepmd`
+SEVENN = ROOT / ".venv-sevenn"  # from `make sevenn`
 LAMMPS_WHEEL = ROOT / ".venv-lammps"  # from `make lammps`
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 if DEVICE == "cpu":
@@ -40,6 +41,7 @@ def has_torch_scatter():
 
 
 needs_deepmd = pytest.mark.skipif(not DEEPMD.is_dir(), reason="DeePMD-kit is absent: make deepmd")
+needs_sevenn = pytest.mark.skipif(not SEVENN.is_dir(), reason="SevenNet is absent: make sevenn")
 needs_lammps_wheel = pytest.mark.skipif(not LAMMPS_WHEEL.is_dir(), reason="absent: make lammps")
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference data is absent")
 needs_native = pytest.mark.skipif(
@@ -86,6 +88,12 @@ FAMILIES = {
     "equivariant": (
         {"family": "equivariant", "layers": 2, "node_dim": 11, "fitting_dims": [11, 22]}
         | {"node_degree": 1, "radial_size": 6, "cutoff": 4.0, "precision": "float64"},
+        {},
+    ),
+    "nequip": (
+        {"family": "nequip", "layers": 3, "node_dim": 11, "fitting_dims": [11, 22]}
+        | {"higher_dims": [5, 3], "degree": 2, "radial_dims": [7], "first_dim": 6}
+        | {"cutoff": 4.0, "precision": "float64"},
         {},
     ),
 }

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from minidp.cli.commands import COMMANDS, PARSER, execute
-from minidp.core.errors import InputError
+from minidp.core.errors import FailedTestError, InputError
 from minidp.core.log import logger, show
 
 
@@ -79,7 +79,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (InputError, OSError) as error:
         cure = ". Check the path and its permissions." if isinstance(error, OSError) else ""
         show(f"minidp: error: {error}{cure}")
-        return 2
+        return 1 if isinstance(error, FailedTestError) else 2
     except KeyboardInterrupt:
         return 130
     return 1 if problems else 0

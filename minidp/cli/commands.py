@@ -39,10 +39,11 @@ DTYPE = argument("--dtype", help="float32 or float64 (default: the model's)")
 DEVICE = argument("--device", default="auto", help="cpu, cuda or auto")
 LOADING = HEAD, DTYPE, DEVICE, keys("--ops", help="as in `ops`")
 STRUCTURES = argument("structures", nargs="*", metavar="STRUCTURE", help="default: the run's own")
+AGAINST = argument("--against", metavar="OTHER", help="a model or a calculator to compare with")
 PLOTS = report(help="the page of plots (default: check.html, which replaces an earlier check's)")
 REPORT = report(nargs="?", const="report.html", help="write an HTML page (default: report.html)")
 CUTOFF = argument("--cutoff", type=float, default=5.0, help="for neighbours (default: 5 Å)")
-CHECKPOINT = argument("checkpoint", metavar="DEEPMD_CHECKPOINT", help="a .pt, or a frozen .pth")
+SOURCE = argument("source", metavar="SOURCE", help="a name, a .nqx, a .pth or a .pt")
 _WHICH = "with LAMMPS's pair.h and its MPI's mpi.h (default: those of the lammps wheel here)"
 HEADERS = argument("--headers", nargs="+", default=[], metavar="DIR", help=_WHICH)
 
@@ -82,17 +83,17 @@ def train(**options: Any) -> None:
     minidp.train(**options)
 
 
-@command(config(help="a YAML file with structures and a teacher"), OVERRIDES, RESUME)
+@command(config(help="a file of structures, or a YAML file"), OVERRIDES, RESUME)
 def learn(**options: Any) -> None:
-    """Gather labels from a teacher, and train a potential on them."""
+    """Gather labels from a teacher, train a potential on them, and test it."""
     from minidp.workflows.learn import learn_from_config
 
     learn_from_config(**options)
 
 
-@command(MODEL, STRUCTURES, READ, JSON, PLOTS, OVERWRITE, *LOADING)
+@command(MODEL, STRUCTURES, AGAINST, READ, JSON, PLOTS, OVERWRITE, *LOADING)
 def check(json: bool, report: str | None, overwrite: bool, **options: Any) -> list[str]:
-    """Try a model beyond its data: holes, crystals and hot MD."""
+    """Try a model beyond its data: holes, hot MD, and a crystal's or a molecule's properties."""
     page = Path(report or "check.html")
     ours = not report and page.is_file() and b'content="minidp"' in page.read_bytes()
     found = minidp.check(report=page, overwrite=overwrite or ours, **options)
@@ -161,11 +162,11 @@ def select(models: list[Any], output: str, **options: Any) -> None:
     )
 
 
-@command(CHECKPOINT, HEAD, output(metavar="MODEL"), OVERWRITE)
-def import_(checkpoint: str, head: str | None, output: str, overwrite: bool) -> None:
-    """Convert a DeePMD-kit DPA3 checkpoint or frozen model to a model file."""
+@command(SOURCE, HEAD, output(metavar="MODEL"), OVERWRITE)
+def import_(source: str, head: str | None, output: str, overwrite: bool) -> None:
+    """Convert a pretrained model, or one of nequix, SevenNet or DeePMD-kit, to a model file."""
     require_new(output, overwrite)
-    potential = minidp.import_deepmd(checkpoint, head=head)
+    potential = minidp.import_model(source, head=head)
     potential.save(output)
     print(f"Wrote {output}, a model of {' '.join(potential.elements)}")
 

@@ -39,7 +39,20 @@ def verdict(found: Mapping[str, Any], page: object) -> str:
     if not any(curve["hole"] for curve in found["dimers"] + found["compression"] + found["pushes"]):
         lines.append("The energy rises wherever the dimers and the structures were squeezed.")
     lines = [textwrap.fill(line, 100, subsequent_indent="  ") for line in lines + found["notes"]]
-    return "\n".join([*lines, "", textwrap.fill(found["verdict"], 100), f"The plots are in {page}"])
+    for run in (run for run in found["simulations"] if run["table"]):
+        both = any(row["against"] is not None for row in run["table"].values())
+        lines.append(f"\n{run['name']:<34}{'model':>10}{'against' * both:>10}".rstrip())
+        for name, row in run["table"].items():
+            cells = ["" if row[key] is None else f"{row[key]:z.3f}" for key in ("model", "against")]
+            lines.append("{:<34}{:>10}{:>10}{}".format(name, *cells, "  differs" * row["differs"]))
+    return "\n".join(
+        [
+            *map(str.rstrip, lines),
+            "",
+            textwrap.fill(found["verdict"], 100),
+            f"The plots are in {page}",
+        ]
+    )
 
 
 def _counted(counts: Mapping[str, int]) -> str:
@@ -60,7 +73,10 @@ def _model(found: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "heads", ", ".join(heads)
     yield "weights", f"{found['weights']:,}"
     yield "config", _settings(found["config"], "elements")
-    yield "origin", _settings(found["origin"], "curve", "examples") or "none"
+    yield "origin", _settings(found["origin"], "curve", "examples", "credits") or "none"
+    for credit in found["origin"].get("credits", ()):
+        yield "credit", credit["model"]
+        yield from (("", f"{k.replace('_', ' ')}: {v}") for k, v in credit.items() if k != "model")
 
 
 def _data(found: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

@@ -1,6 +1,6 @@
 """The config of `minidp learn`."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
@@ -13,6 +13,12 @@ def _listed(given: Any) -> Any:
     return given if isinstance(given, list | tuple) else [given]
 
 
+Kind = Literal[
+    "rattle", "strain", "vacancy", "interstitial", "surface", "swap", "substitution", "lattice",
+    "element", "push", "stretch", "turn",
+]  # fmt: skip
+KINDS: tuple[str, ...] = get_args(Kind)
+TEACHER = "nequix-oam-1"
 Kelvin = Annotated[float, Field(gt=0, le=1e5)]
 Temperatures = Annotated[list[Kelvin], BeforeValidator(_listed), Field(min_length=1)]
 
@@ -25,7 +31,12 @@ class LearnSettings(Section):
     minutes: PositiveFloat | None = None
     """For the whole run, the teacher's time included. Default, without `labels`: 10."""
     labels: Annotated[int, Field(ge=2)] | None = None
-    """The most frames to label."""
+    """The most frames to label, the test's included."""
+    explore: Annotated[list[Literal[Kind, "melt"]], BeforeValidator(_listed)] = [*KINDS, "melt"]  # type: ignore[list-item]  # noqa: RUF012
+    """[What it tries](learn.md#what-it-explores) beside MD. Default: all that suits."""
+    atoms: Annotated[int, Field(ge=2)] | None = None
+    """The most in a cell to train on; the test's have about twice as many. Default: 48, or 25 for a
+    costly teacher, or a structure's own up to 250."""
     strain: Annotated[float, Field(ge=0, le=0.3)] = 0.04
     """Periodic cells are scaled by up to this share of their lengths, and sheared by half of it."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
@@ -53,9 +64,10 @@ class LearnConfig(LearnSettings):
     """Give `minutes`, `labels` or both."""
 
     structures: Annotated[list[Path], BeforeValidator(_listed), Field(min_length=1)]
-    """Files of the structures to start from. The teacher labels cells of their size."""
-    teacher: Path
-    """A model file; a calculator that ASE knows by name, such as `emt`; or a class or function that
-    returns one, such as `tblite.ase.TBLite`. That is imported, from `PYTHONPATH` too, and run."""
+    """Files of the structures to start from."""
+    teacher: Path = TEACHER
+    """A model, by its file or its pretrained name; a calculator that ASE knows by name, such as
+    `emt`; or a class or function that returns one, such as `tblite.ase.TBLite`. That is imported,
+    from `PYTHONPATH` too, and run."""
     teacher_arguments: dict[str, Any] = {}  # noqa: RUF012
     """For that class or function; for a model file, the calculator's, such as `head`."""

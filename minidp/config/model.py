@@ -111,11 +111,13 @@ class ModelConfig(SharedKeys):
     decay_scale: ClassVar[float] = 1.0
     relaxed_energy_scale: ClassVar[float] = 1.0
     relaxed_noise: ClassVar[float] = 0.0  # the `embedding_noise` where those are few
+    distilled_radial_size: ClassVar[int | None] = None  # in `learn`, from many cheap labels
 
     preset: Literal["small", "medium", "large"] = "medium"
     """Sets the depth and the widths; other keys override it."""
     elements: Elements | None = None
-    """The elements that the model knows. Default: those in the data."""
+    """The elements that the model knows. Default: those in the data. With `training.init_from`,
+    the parent's to keep beside those."""
     cutoff: Radius | None = None
     """The longest edge, in Å. Default: by the density of the data."""
     edge_norm: PositiveFloat | None = None

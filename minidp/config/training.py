@@ -1,6 +1,5 @@
 """The `training` section."""
 
-from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -18,7 +17,6 @@ from minidp.core.targets import TARGETS, Target
 # Within each group, at most one key may be set.
 LENGTH_KEYS = ("steps", "epochs", "minutes")
 ALTERNATIVES = [LENGTH_KEYS, ("batch_size", "batch_atoms", "batch_min_atoms")]
-FINE_TUNING_RATE = 3e-3
 
 
 def _weight_key(name: str, target: Target) -> tuple[Any, Any, str]:
@@ -55,7 +53,10 @@ class TrainingConfig(_LossWeights):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Fixes the first weights, the validation split and the order of frames."""
     init_from: Path | None = None
-    """A model file to fine-tune. It supplies the architecture."""
+    """A model to [fine-tune](fine-tuning.md). It supplies the architecture."""
+    replay: NonNegativeFloat | None = None
+    """Atoms that [hold the parent's answers](fine-tuning.md#replay), for each atom of data.
+    Default with `init_from`: 0.15. With 0 the parent is only a start, and may be forgotten."""
     refit: bool = True
     """Before fine-tuning, refit the element energies and contact distances to the new data."""
     freeze: list[str] = []  # noqa: RUF012
@@ -67,7 +68,8 @@ class TrainingConfig(_LossWeights):
     optimizer: Literal["muon", "adamw"] = "muon"
     """`muon` uses Muon for hidden matrices and AdamW for the rest."""
     learning_rate: PositiveFloat = 1e-2
-    """The peak rate; 0.003 with `init_from`. It rises linearly during `warmup`, then falls."""
+    """The peak rate; with `init_from`, 0.3 / √weights, up to 0.003. It rises linearly during
+    `warmup`, then falls."""
     final_learning_rate: NonNegativeFloat = 0.0
     """Where the rate ends."""
     schedule: Literal["linear", "exponential"] = "linear"
@@ -80,7 +82,7 @@ class TrainingConfig(_LossWeights):
     """The share of the run spent warming up."""
     weight_decay: NonNegativeFloat | None = None
     """Decoupled decay: with `muon` of hidden matrices, with `adamw` of all weights.
-    Default: up to 0.1, by the size of the data."""
+    Default: by the size of the data. With `muon` and `replay` they decay towards the parent's."""
     embedding_noise: NonNegativeFloat | None = None
     """The spread of the noise that each step adds to the element table, so that no compound is
     learnt by heart. Default: 0, or 0.4 for the equivariant family on a few relaxed frames of many
@@ -104,10 +106,6 @@ class TrainingConfig(_LossWeights):
     """The longest time between two checkpoints."""
     report: bool = True
     """Write `report.html` at the end."""
-
-    @classmethod
-    def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        return {"learning_rate": FINE_TUNING_RATE} if given.get("init_from") else {}
 
     def given_weight(self, label: str) -> float | None:
         return getattr(self, f"{label}_weight")

@@ -30,3 +30,7 @@ class TooLargeError(InputError, MemoryError):
 
 class DivergenceError(InputError):
     """A loss, a gradient or a weight that is no longer finite."""
+
+
+class FailedTestError(InputError):
+    """A model was made, and is not fit for use."""

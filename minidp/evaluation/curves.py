@@ -12,6 +12,7 @@ from ase.data import atomic_numbers, covalent_radii
 
 from minidp.core.errors import GeometryError, TooLargeError
 from minidp.core.structure import Reach, Structure
+from minidp.data.frame import listed
 from minidp.evaluation.examples import example_structures, stand_ins
 from minidp.evaluation.simulations import until
 from minidp.graph import find_neighbors
@@ -196,12 +197,6 @@ def chosen_structures(
 ) -> tuple[list[Atoms], list[str]]:
     """Those to try, and notes on what they leave out."""
     chosen, notes = list(given or example_structures(potential)), []
-    if not chosen:
-        notes.append(
-            "No structure was given, and the model's folder has none of this model's or head's "
-            "data. So compression, close pairs in the bulk, relaxation and MD were not tried on "
-            "its material. Give one, as in `minidp check MODEL STRUCTURE`."
-        )
     if not given and (crystals := stand_ins(potential, chosen)):
         symbols = ", ".join(atoms.symbols[0] for atoms in crystals)
         notes.append(f"The usual crystal stands in for {symbols}.")
@@ -216,7 +211,7 @@ def chosen_structures(
         chosen = [chosen[index] for index in order[:MOST_STRUCTURES]]
     seen = {symbol for atoms in chosen for symbol in atoms.symbols}
     if chosen and (absent := [s for s in potential.head_elements if s not in seen]):
-        notes.append(f"No structure with {', '.join(absent)} was tried.")
+        notes.append(f"No structure with {listed(absent, 8)} was tried.")
     return chosen, notes
 
 
@@ -230,7 +225,10 @@ def energy_curves(
     start, notes = time.monotonic(), list[str]()
     if structures is None:
         structures, notes = chosen_structures(potential, [])
-    groups = [*(atoms.symbols.species() for atoms in structures), potential.head_elements]
+    groups, elements = [atoms.symbols.species() for atoms in structures], potential.head_elements
+    if groups and len(elements) > MOST_DIMERS:  # a universal model's others are of no interest
+        elements = sorted(set().union(*groups))
+    groups.append(set(elements))
     pairs = [pair for group in groups for pair in combinations_with_replacement(sorted(group), 2)]
     found: Findings = {
         "problems": [],
@@ -250,10 +248,10 @@ def energy_curves(
     for count, atoms in enumerate(periodic if push_seconds else [], 1):
         _try_pushes(potential, atoms, start + push_seconds * count / len(periodic), found)
     known = potential.origin.get("lone_elements")
-    if lacking := [symbol for symbol in potential.head_elements if symbol not in (known or ())]:
+    if lacking := [symbol for symbol in elements if symbol not in (known or ())]:
         holds = "The file records" if known is None else "The training data holds"
         notes.append(
-            f"{holds} no isolated atoms of {', '.join(lacking)}, so cohesive and dissociation "
+            f"{holds} no isolated atoms of {listed(lacking, 8)}, so cohesive and dissociation "
             "energies, and the dimers' wells, mean nothing."
         )
     return found

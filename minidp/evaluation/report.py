@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -93,11 +94,22 @@ def _physics(figure: Figure, found: Mapping[str, Any]) -> None:
             panel.legend(frameon=False, fontsize=7)
 
 
+def _properties(figure: Figure, curves: Mapping[str, Any]) -> None:
+    for title, own in curves["model"].items():
+        panel = figure.add_subplot(title=title, xlabel=own["units"][0], ylabel=own["units"][1])
+        for name, style in [("model", "C0-"), ("against", "C1--")]:
+            if line := curves[name].get(title):
+                panel.plot(line["x"], line["y"], style, linewidth=1)[0].set_label(name)
+        if "ticks" in own:
+            panel.set_xticks(*own["ticks"])
+        panel.legend(frameon=False, fontsize=7)
+
+
 def write_page(path: PathLike, model: str, potential: Potential, found: Any, **parts: Any) -> None:
     """With no `parts`, it has only what `minidp check` has `found`."""
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     pages = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-    pages.globals.update(shown=shown, with_unit=with_unit)
+    pages.globals.update(plot=partial(_picture, _properties), shown=shown, with_unit=with_unit)
     parts |= {"architecture": potential.architecture, "physics": _picture(_physics, found)}
     settings = potential.origin.get("data")
     parts["trusted"] = isinstance(settings, dict) and settings.get("trust_labels")
@@ -112,11 +124,12 @@ def write_report(
     breakdown: Breakdown,
     curve: Any,
     problems: Sequence[str] = (),
+    changes: Mapping[str, Any] | None = None,
 ) -> None:
-    """`problems` are those of the labels that it was measured on."""
+    """`problems` are those of the labels that it was measured on. `changes` are fine-tuning's."""
     potential = breakdown.potential.with_head(next(iter(breakdown.overall.heads), None))
     found = energy_curves(potential, CURVE_SECONDS)
     curves = _picture(_learning_curves, curve)
     parity = _picture(_parity, breakdown.points)
     parts = {"data": data, "breakdown": breakdown, "curves": curves, "parity": parity}
-    write_page(path, model, potential, found, problems=problems, **parts)
+    write_page(path, model, potential, found, problems=problems, changes=changes, **parts)

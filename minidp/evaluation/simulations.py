@@ -8,28 +8,15 @@ from typing import Any
 
 import numpy as np
 from ase import Atoms, units
-from ase.data import covalent_radii
 from ase.filters import FrechetCellFilter
-from ase.geometry.dimensionality.rank_determination import RDA
 from ase.md.langevin import Langevin
 from ase.md.verlet import VelocityVerlet
-from ase.neighborlist import neighbor_list
-from ase.optimize import LBFGS
+from ase.optimize import BFGS, LBFGS
 from ase.stress import voigt_6_to_full_3x3_strain
 
 STRAIN, FORCE_TOLERANCE, RELAXATION_STEPS = 0.005, 2e-3, 300
 HEATING_STEPS, MD_STEPS = 400, 2000
-_GAP = 2.4  # Å beyond a covalent bond, which spans a van der Waals gap
 _BRAGG_PEAK = 0.5  # of the structure factor's most. A liquid's is about log(atoms) / atoms
-
-
-def is_bulk(atoms: Atoms) -> bool:
-    """Whether neighbours connect it in three dimensions, unlike a slab or a molecule in a box."""
-    pieces = RDA(len(atoms))
-    pairs = neighbor_list("ijS", atoms, covalent_radii[atoms.numbers] + _GAP / 2)
-    for i, j, shift in zip(*pairs, strict=True):
-        pieces.insert_bond(i, j, tuple(shift))
-    return bool(pieces.check()[3])
 
 
 def is_crystalline(atoms: Atoms) -> bool:
@@ -50,10 +37,15 @@ def until(deadline: float, items: Iterable[Any], least: int = 1) -> Iterator[Any
             return
 
 
-def _relaxed(target: Any, deadline: float) -> bool:
-    with LBFGS(target, logfile=None) as optimizer, warnings.catch_warnings():
+def relax(
+    atoms: Atoms, deadline: float, cell: bool = False, tolerance: float = FORCE_TOLERANCE
+) -> bool:
+    """In place. Whether it converged."""
+    target: Any = FrechetCellFilter(atoms) if cell else atoms
+    method = BFGS if len(atoms) <= 100 else LBFGS  # which is quicker, but strays where E is concave
+    with method(target, logfile=None) as optimizer, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "logm result")  # of rounding, in the cell filter
-        return any(until(deadline, optimizer.irun(FORCE_TOLERANCE, RELAXATION_STEPS)))
+        return any(until(deadline, optimizer.irun(tolerance, RELAXATION_STEPS)))
 
 
 def _elastic_constants(atoms: Atoms, deadline: float) -> list[list[float]] | None:
@@ -62,7 +54,7 @@ def _elastic_constants(atoms: Atoms, deadline: float) -> list[list[float]] | Non
         strained = atoms.copy()
         strained.calc = atoms.calc
         strained.set_cell(atoms.cell @ voigt_6_to_full_3x3_strain(strain), scale_atoms=True)
-        if not _relaxed(strained, deadline):
+        if not relax(strained, deadline):
             return None
         stresses.append(strained.get_stress())
     constants = np.subtract(stresses[:6], stresses[6:]) / (2 * STRAIN * units.GPa)
@@ -71,12 +63,10 @@ def _elastic_constants(atoms: Atoms, deadline: float) -> list[list[float]] | Non
 
 def relax_crystal(atoms: Atoms, deadline: float) -> dict[str, Any]:
     """In place. The elastic constants are in GPa, in Voigt order, with the atoms relaxed."""
-    volume = atoms.get_volume()
-    converged = _relaxed(FrechetCellFilter(atoms), deadline)
+    converged = relax(atoms, deadline, cell=True)
     return {
         "converged": converged,
         "cell": atoms.cell.cellpar().tolist(),
-        "volume_change": atoms.get_volume() / volume - 1,
         "elastic_constants": _elastic_constants(atoms, deadline) if converged else None,
     }
 

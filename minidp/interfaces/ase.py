@@ -72,6 +72,7 @@ class Calculator(calculator.Calculator):
 
     def _use(self, members: Sequence[Potential]) -> None:
         self._ensemble, self.potential = Ensemble(members), members[0]
+        self.origins = [member.origin for member in members]  # whom a student credits
         self.implemented_properties = list(type(self).implemented_properties)
         if len(members) > 1:
             self.implemented_properties += _DEVIATIONS

@@ -37,6 +37,8 @@ MODELS = {
     "dpa3, one layer": {"layers": 1},
     "equivariant": EQUIVARIANT | {"layers": 3},
     "equivariant, one layer": EQUIVARIANT | {"layers": 1},
+    "nequip": {"family": "nequip", "element_scales": True, "parity": False},
+    "nequip, one layer": {"family": "nequip", "layers": 1},
 }
 START = """
 plugin load {plugin}

@@ -13,9 +13,11 @@ from ase.io import read, write
 import minidp
 from minidp.cli import main
 from minidp.core.storage import read_file, write_file
+from minidp.data.crystals import extended
 from minidp.evaluation import simulations
 from minidp.evaluation.curves import compressed_energies, energy_curves, pushed_energies
 from minidp.evaluation.examples import example_structures
+from minidp.evaluation.properties import Properties
 from minidp.potential import Potential
 from tests.helpers import (
     ROOT,
@@ -35,6 +37,8 @@ from tests.training.test_heads import two_heads
 def short_runs(monkeypatch):
     monkeypatch.setattr(simulations, "HEATING_STEPS", 20)
     monkeypatch.setattr(simulations, "MD_STEPS", 40)
+    for part in ("_lattices", "_mixing", "_phonons", "_vacancy", "_surfaces"):  # tested apart
+        monkeypatch.setattr(Properties, part, lambda _: None)
 
 
 def test_elastic_constants_against_the_energys_curvature():
@@ -69,10 +73,10 @@ def test_what_counts_as_a_crystal():
 def test_what_counts_as_bulk():
     graphite = graphene(vacuum=3.35 / 2)
     graphite.pbc = True
-    assert all(map(simulations.is_bulk, [graphite, bulk("Ar"), bulk("Cs"), bulk("Si") * 2]))
+    assert all(extended(x).all() for x in [graphite, bulk("Ar"), bulk("Cs"), bulk("Si") * 2])
     boxed = molecule("CH3CH2OH", vacuum=3, pbc=True)
     slab = fcc111("Cu", (1, 1, 4), vacuum=4, periodic=True)
-    assert not any(map(simulations.is_bulk, [boxed, slab, molecule("H2O"), graphene()]))
+    assert [extended(x).sum() for x in [boxed, slab, molecule("H2O"), graphene()]] == [0, 2, 0, 2]
 
 
 def test_each_head_is_tried_on_its_own_structures(tmp_path):
@@ -112,8 +116,8 @@ def test_the_command(tmp_path, monkeypatch, capsys):
 
 def test_a_model_that_records_no_structure(tmp_path):
     found = minidp.check(random_potential(charge_spin=True), report=tmp_path / "page.html")
-    assert len(found["dimers"]) == 10 and not found["simulations"]
-    assert "and MD were not tried" in (tmp_path / "page.html").read_text("utf-8")
+    assert len(found["dimers"]) == 10 and not found["simulations"] and not found["passed"]
+    assert "only dimers were tried" in (tmp_path / "page.html").read_text("utf-8")
 
 
 def test_the_pushes_and_the_compression_are_the_geometries_they_claim():
@@ -182,7 +186,8 @@ def assert_publishable(path):
     assert "secret" not in header and "positions" not in header
 
 
-def test_a_model_file_holds_no_structure_and_no_path(tmp_path):
+def test_a_model_file_holds_no_structure_and_no_path(tmp_path, monkeypatch):
+    monkeypatch.setattr("minidp.workflows.learn._test", lambda *_: [])
     (folder := tmp_path / "secret").mkdir()
     config = small_run(folder, steps=1)
     data = config["data"]["train"]

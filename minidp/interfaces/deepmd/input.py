@@ -149,6 +149,7 @@ def _translate(top: Options) -> dict[str, Any]:
         "seed": training.get("seed", 0),
         "initialization": "fan_sum",
         "freeze": frozen,
+        "replay": 0,
         "clip_norm": training.get("gradient_max_norm", None) or None,
         "average_decay": average_decay if training.get("enable_ema", False) else 0,
         "validations": min(displays, MOST_VALIDATIONS if "valid" in data else 10),

@@ -55,7 +55,7 @@ def test_training_continues_from_an_imported_model(tmp_path):
     import_deepmd(CASES / "water-L6.pt").save(tmp_path / "L6.safetensors")
     data = ROOT / "data/water/test.extxyz"
     settings = {"steps": 12, "init_from": tmp_path / "L6.safetensors", "validations": 1}
-    settings |= {"learning_rate": 2e-3, "batch_size": 1}
+    settings |= {"learning_rate": 2e-3, "batch_size": 1, "replay": 0}
     tuned = minidp.train(
         {"data": {"train": data}, "training": settings, "output": tmp_path / "run"}
     )
