@@ -1,4 +1,4 @@
-"""Test error against MD speed on silicon, for every family's presets and for MACE.
+"""Test error against MD speed on silicon, for the presets, the universal model, and MACE.
 
 Shares accuracy.py's --runs, so a run that is there is not repeated.
 """
@@ -14,7 +14,8 @@ from common import hardware, number, parser_for, print_table, spread
 from peers import call
 from presets import PRESETS, overrides_for
 
-from minidp.config.model import FAMILIES
+import minidp
+from minidp.config.learning import TEACHER
 
 NAMES = {"dpa3": "DPA3", "equivariant": "Equivariant"}
 # Run by each program's own Python, with a model. It prints the atom-steps in a second.
@@ -64,6 +65,7 @@ def plot(points: dict[tuple[str, str], tuple[float, float]], path: Path) -> None
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--minutes", type=float, default=2, help="of training, for each preset")
+    parser.add_argument("--presets", nargs="+", choices=PRESETS, default=PRESETS)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--mace", type=lambda p: Path(p).absolute(), help="its virtual environment")
     parser.add_argument("--runs", type=lambda p: Path(p).absolute(), default="runs/accuracy")
@@ -72,11 +74,15 @@ def main() -> None:
     print(hardware())
 
     runs: dict[tuple[str, str], tuple[Any, ...]] = {}  # its Python, its model, and its errors
-    for family in FAMILIES:
-        for preset in PRESETS:
+    for family in NAMES:
+        for preset in options.presets:
             settings = Namespace(**vars(options), overrides=overrides_for(family, preset))
             folder, errors = result_of(settings, "silicon", "minidp", 0)
             runs[NAMES[family], preset] = sys.executable, folder, errors
+    errors = minidp.test(TEACHER, options.inputs / "data/silicon/test.extxyz") | {"seconds": 0}
+    runs[TEACHER, "as published"] = sys.executable, TEACHER, errors
+    tuning = Namespace(**vars(options), overrides=[f"training.init_from={TEACHER}"])
+    runs[TEACHER, "fine-tuned"] = sys.executable, *result_of(tuning, "silicon", "minidp", 0)
     if options.mace:
         folder, errors = result_of(Namespace(**vars(options), overrides=[]), "silicon", "MACE", 0)
         runs["MACE", ""] = options.mace / "bin/python", folder / "mace_stagetwo.model", errors

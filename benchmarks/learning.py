@@ -2,12 +2,16 @@
 the teacher's, and speed. With --lammps, also 10,000 atoms at the highest temperature learnt."""
 
 import argparse
+import os
 import re
 import subprocess
 import time
+from itertools import product
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+import torch
 from ase import Atoms
 from ase.build import bulk
 from ase.io import read, write
@@ -31,6 +35,7 @@ INPUT = """
 plugin load ./minidpplugin.so
 units metal
 read_data start.data
+neighbor 1 bin
 pair_style minidp model.safetensors
 pair_coeff * * {elements}
 velocity all create {kelvin} 1
@@ -51,8 +56,9 @@ def in_lammps(atoms: Atoms, kelvin: float, folder: Path, options: argparse.Names
     step = time_step(atoms) / 1000
     settings = {"kelvin": kelvin, "step": step, "steps": round(options.picoseconds / step)}
     (folder / "in").write_text(INPUT.format(elements=" ".join(elements), **settings))
-    command = [options.lammps / "bin/lmp", "-in", "in"]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    command = [options.lammps / "bin/mpiexec", "-n", "2", options.lammps / "bin/lmp", "-in", "in"]
+    one = os.environ | {"OMP_NUM_THREADS": "1"}
+    done = subprocess.run(command, cwd=folder, env=one, capture_output=True, text=True, check=False)
     if done.returncode:
         return f"failed: {(done.stdout + done.stderr).strip().splitlines()[-1]}"
     rows = np.array(re.findall(r"^ +\d+ +(\S+) +(\S+) +(\S+) *$", done.stdout, re.M), float)
@@ -64,22 +70,28 @@ def in_lammps(atoms: Atoms, kelvin: float, folder: Path, options: argparse.Names
 
 def speed(model: object, atoms: Atoms) -> float:
     """Force calls in a second."""
-    atoms = supercell(atoms, 512)
+    atoms = supercell(atoms, 1024)
     atoms.calc = minidp.Calculator(model)
-    return 1 / seconds(lambda: (atoms.rattle(0.01), atoms.get_forces()), 5)
+    rng = np.random.default_rng(0)
+    return 1 / seconds(lambda: (atoms.rattle(0.01, rng=rng), atoms.get_forces()), 5)
 
 
-def measure(name: str, preset: str, options: argparse.Namespace) -> dict[str, str]:
+def learn(name: str, preset: str, options: argparse.Namespace) -> None:
     """A run that is already in its folder is not repeated."""
     (atoms, kelvin), folder = MATERIALS[name], options.runs / f"{name}-{preset}"
-    start, row = time.monotonic(), {}
+    torch.set_num_threads(options.threads)
     if not folder.exists():
         settings = {"minutes": options.minutes, "seed": options.seed, "model": {"preset": preset}}
+        start, verdict = time.monotonic(), "passed"
         try:
             minidp.learn(atoms, temperatures=[300, kelvin], output=folder, **settings)
         except minidp.InputError as error:
-            print(error)
-        row["minutes"] = number((time.monotonic() - start) / 60)
+            verdict = str(error)
+        print(f"{folder.name}, after {time.monotonic() - start:.0f} s: {verdict}", flush=True)
+
+
+def measure(name: str, preset: str, options: argparse.Namespace) -> dict[str, str]:
+    (atoms, kelvin), folder, row = MATERIALS[name], options.runs / f"{name}-{preset}", {}
     errors = minidp.test(folder, folder / "test.extxyz")
     row["labels"] = number(minidp.load(folder).origin["frames"])
     row["energy RMSE (meV/atom)"] = number(1000 * errors["energy_rmse"])
@@ -106,8 +118,13 @@ def main() -> None:
     parser.add_argument("--lammps", type=lambda p: Path(p).absolute(), help="such as .venv-lammps")
     parser.add_argument("--atoms", type=int, default=10_700, help="the most, in LAMMPS")
     parser.add_argument("--picoseconds", type=float, default=50)
+    parser.add_argument("--threads", type=int, default=os.cpu_count(), help="for each run")
     options = parser.parse_args()
     print(hardware())
+    runs = product(options.materials, options.presets, [options])
+    with get_context("spawn").Pool(os.cpu_count() // options.threads) as pool:
+        pool.starmap(learn, runs, 1)
+    torch.set_num_threads(1)
     for name in options.materials:
         rows = [measure(name, preset, options) for preset in options.presets]
         table = [[key, *(row.get(key, "") for row in rows)] for key in rows[0]]

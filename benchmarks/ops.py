@@ -15,10 +15,8 @@ from minidp.config import load_config
 from minidp.data import read_frames
 from minidp.data.dataset import label_rows
 from minidp.evaluation.metrics import batch_loss
-from minidp.native.library import instruction_sets
 from minidp.ops.dispatch import resolve_device
 from minidp.ops.segments import BACKENDS, Segments, resolve_backend
-from minidp.training.muon import orthogonalize, orthogonalize_natively
 from minidp.training.optimizer import Optimizer
 from minidp.training.ranks import Ranks
 from minidp.training.setup.initial_model import new_model
@@ -138,16 +136,6 @@ def index_cases(device: torch.device) -> Iterator[Case]:
     )
 
 
-def muon_cases(device: torch.device) -> Iterator[Case]:
-    if device.type == "cpu" and instruction_sets():
-        stack = torch.randn(51, 32, 32)
-        yield (
-            "Muon's iteration in C++ for PyTorch: 51 × 32 × 32",
-            lambda: orthogonalize([stack]),
-            lambda: orthogonalize_natively(stack.clone(), instruction_sets()[-1]),
-        )
-
-
 def aggregation_errors(device: torch.device) -> Iterator[list[str]]:
     values = torch.randn(137_000, 64, dtype=torch.float64, device="cpu")
     owners = torch.randint(5000, (137_000,), device="cpu").sort().values
@@ -217,7 +205,6 @@ def main() -> None:
         sparse_cases(),
         mask_cases(device),
         index_cases(device),
-        muon_cases(device),
     ]
     torch.set_default_device(device if device.type != "cpu" else None)
     header = ["Naive (ms)", "Optimised (ms)", "Speed-up"]

@@ -88,7 +88,7 @@ FAMILIES = {
     "equivariant": (
         {"family": "equivariant", "layers": 2, "node_dim": 11, "fitting_dims": [11, 22]}
         | {"node_degree": 1, "radial_size": 6, "cutoff": 4.0, "precision": "float64"},
-        {},
+        {"radial_middle": 1.0},
     ),
     "nequip": (
         {"family": "nequip", "layers": 3, "node_dim": 11, "fitting_dims": [11, 22]}

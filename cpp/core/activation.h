@@ -5,8 +5,6 @@
 #pragma once
 #include "numbers.h"
 
-#define EACH(i, count) _Pragma("GCC unroll 8") for (int i = 0; i < (count); ++i)
-
 // Keeps the compiler from sorting the chains back into one after the other.
 INLINE void in_step([[maybe_unused]] Vec& x) {
 #if defined(__AVX2__)
@@ -18,10 +16,10 @@ INLINE void in_step([[maybe_unused]] Vec& x) {
 template <int n> INLINE void two_to_fraction(const Vec (&f)[n], Vec (&sum)[n]) {
     constexpr Real fit[] = {
         1, 0.693146978f, 0.240222421f, 0.0555073375f, 0.00967151297f, 0.00132647274f};
-    EACH(i, n) sum[i] = splat(single ? fit[5] : 1);
+    UNROLLED(i, n) sum[i] = splat(single ? fit[5] : 1);
 #pragma GCC unroll 13
     for (int power = single ? 5 : 13; power > 0; --power) {
-        EACH(i, n) {
+        UNROLLED(i, n) {
             sum[i] =
                 single ? fit[power - 1] + sum[i] * f[i] : 1 + sum[i] * (f[i] * Real(M_LN2 / power));
             in_step(sum[i]);
@@ -34,19 +32,20 @@ template <int n> INLINE void two_to(Vec (&x)[n]) {
     Vec f[n], power[n];
 #if defined(__AVX512F__)
     if constexpr (single) {
-        EACH(i, n) {
+        UNROLLED(i, n) {
             f[i] = Vec(_mm512_reduce_ps(__m512(x[i]), 0));
             in_step(f[i]);
         }
         two_to_fraction(f, power);
         // With a full mask, because the plain form draws a false warning from GCC 12.
-        EACH(i, n) x[i] = Vec(_mm512_maskz_scalef_ps(-1, __m512(power[i]), __m512(x[i] - f[i])));
+        UNROLLED(i, n)
+        x[i] = Vec(_mm512_maskz_scalef_ps(-1, __m512(power[i]), __m512(x[i] - f[i])));
         return;
     }
 #endif
     constexpr int mantissa = single ? 23 : 52;
     constexpr Real limit = single ? 120 : 1000, rounder = Real(3ull << (mantissa - 1));
-    EACH(i, n) {
+    UNROLLED(i, n) {
         f[i] = select(x[i] < limit, x[i], splat(limit));
         f[i] = select(f[i] > -limit, f[i], splat(-limit));
         x[i] = f[i] + rounder;  // its low bits are now the nearest whole number
@@ -55,18 +54,18 @@ template <int n> INLINE void two_to(Vec (&x)[n]) {
     two_to_fraction(f, power);
     typedef std::conditional_t<single, std::uint32_t, std::uint64_t> Word;
     typedef Word Bits __attribute__((vector_size(vector_bytes)));
-    EACH(i, n) x[i] = Vec(Bits(power[i]) + (Bits(x[i]) << mantissa));
+    UNROLLED(i, n) x[i] = Vec(Bits(power[i]) + (Bits(x[i]) << mantissa));
 }
 
 template <int n> INLINE void sigmoid(const Lanes (&x)[n], Lanes (&out)[n]) {
     Vec s[n];
-    EACH(i, n) s[i] = value(x[i]) * Real(-M_LOG2E);
+    UNROLLED(i, n) s[i] = value(x[i]) * Real(-M_LOG2E);
     two_to(s);
-    EACH(i, n) {
+    UNROLLED(i, n) {
         s[i] = 1 / (1 + s[i]);
         in_step(s[i]);
     }
-    EACH(i, n) out[i] = make(s[i], (s[i] - s[i] * s[i]) * tangent(x[i]));
+    UNROLLED(i, n) out[i] = make(s[i], (s[i] - s[i] * s[i]) * tangent(x[i]));
 }
 
 struct Activated {
@@ -84,9 +83,9 @@ NOINLINE void with_tail(const ActivationSpec& spec, const Lanes (&z)[n], Activat
     constexpr Real one = 1, two = 2;
     const Real threshold = spec.threshold, slope = spec.slope, shift = spec.shift;
     Lanes s[n];
-    EACH(i, n) s[i] = select(value(z[i]) >= threshold, (z[i] - shift) * (two * slope), z[i]);
+    UNROLLED(i, n) s[i] = select(value(z[i]) >= threshold, (z[i] - shift) * (two * slope), z[i]);
     sigmoid(s, s);
-    EACH(i, n) {
+    UNROLLED(i, n) {
         const Mask tail = value(z[i]) >= threshold;
         const Lanes tanh = s[i] * two - one;
         const Activated below = silu(z[i], s[i]);
@@ -105,20 +104,20 @@ INLINE Index activate_tiles(const ActivationSpec& spec, Index row, Index rows, I
         for (Index c = 0; c < width; c += across * lanes) {
             Lanes z[n], s[n];
             Activated phi[n];
-            EACH(i, n) z[i] = z_at(row + i / across, c + i % across * lanes);
+            UNROLLED(i, n) z[i] = z_at(row + i / across, c + i % across * lanes);
             Vec largest = value(z[0]);
-            EACH(i, n) largest = largest > value(z[i]) ? largest : value(z[i]);
+            UNROLLED(i, n) largest = largest > value(z[i]) ? largest : value(z[i]);
             if (__builtin_expect(any_at_least(largest, threshold), false)) {
                 Activated in_memory[n];  // copies, so that the usual case stays in registers
-                EACH(i, n) s[i] = z[i];
+                UNROLLED(i, n) s[i] = z[i];
                 with_tail(spec, s, in_memory);
-                EACH(i, n) phi[i] = in_memory[i];
+                UNROLLED(i, n) phi[i] = in_memory[i];
             } else {
                 Lanes sigmoids[n];
                 sigmoid(z, sigmoids);
-                EACH(i, n) phi[i] = silu(z[i], sigmoids[i]);
+                UNROLLED(i, n) phi[i] = silu(z[i], sigmoids[i]);
             }
-            EACH(i, n) use(row + i / across, c + i % across * lanes, phi[i]);
+            UNROLLED(i, n) use(row + i / across, c + i % across * lanes, phi[i]);
         }
     }
     return row;

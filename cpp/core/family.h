@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstring>
 #include <numeric>
-#include <utility>
 #if defined(__SANITIZE_ADDRESS__)
 #include <sanitizer/asan_interface.h>
 #else

@@ -85,19 +85,14 @@ template <int rows, int vectors, bool outer> INLINE void product_block(const Pro
     const Real* a = p.a + (outer ? row : row * p.a_stride);
     for (Index k = 0; k < p.depth; ++k) {
         Vec b[vectors];
-#pragma GCC unroll 4
-        for (int v = 0; v < vectors; ++v) b[v] = vec(p.b + k * p.b_stride + v * lanes);
-#pragma GCC unroll 8
-        for (int r = 0; r < rows; ++r) {
+        UNROLLED(v, vectors) b[v] = vec(p.b + k * p.b_stride + v * lanes);
+        UNROLLED(r, rows) {
             const Real x = outer ? a[(k ^ 1) * p.a_stride + r] : a[r * p.a_stride + k];
-#pragma GCC unroll 4
-            for (int v = 0; v < vectors; ++v) sum[r][v] += x * b[v];
+            UNROLLED(v, vectors) sum[r][v] += x * b[v];
         }
     }
-#pragma GCC unroll 8
-    for (int r = 0; r < rows; ++r) {
-#pragma GCC unroll 4
-        for (int v = 0; v < vectors; ++v) {
+    UNROLLED(r, rows) {
+        UNROLLED(v, vectors) {
             Vec& c = vec(p.c + (row + r) * p.c_stride + v * lanes);
             c = p.write == Write::add ? c + sum[r][v] : sum[r][v];
         }

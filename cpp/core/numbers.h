@@ -5,6 +5,8 @@
 // with dual numbers, which carry a tangent beside each value.
 #pragma once
 
+#define UNROLLED(i, count) _Pragma("GCC unroll 64") for (int i = 0; i < (count); ++i)
+
 #if defined(__AVX512F__)
 constexpr int vector_bytes = 64;
 #elif defined(__AVX2__)
@@ -56,6 +58,22 @@ template <int bytes> INLINE Real sum_halves(const void* data) {
 INLINE Number sum_lanes(Lanes x) {
     const Vec v = value(x), t = tangent(x);
     return make(sum_halves<vector_bytes>(&v), sum_halves<vector_bytes>(&t));
+}
+
+// The lanes of a and b in turn, from `first` on.
+template <int first, std::size_t... i> INLINE Vec zip(Vec a, Vec b, std::index_sequence<i...>) {
+    return Vec{(i % 2 ? b : a)[first + i / 2]...};
+}
+INLINE void transpose(Vec (&x)[lanes]) {
+    constexpr auto all = std::make_index_sequence<lanes>();
+    UNROLLED(round, __builtin_ctz(lanes)) {
+        Vec zipped[lanes];
+        UNROLLED(i, lanes / 2) {
+            zipped[2 * i] = zip<0>(x[i], x[i + lanes / 2], all);
+            zipped[2 * i + 1] = zip<lanes / 2>(x[i], x[i + lanes / 2], all);
+        }
+        UNROLLED(i, lanes) x[i] = zipped[i];
+    }
 }
 
 INLINE bool any_at_least(Vec x, Real limit) {

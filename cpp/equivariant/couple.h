@@ -24,7 +24,7 @@ template <int l1, int l2, int l3> struct Path {
             Lanes sum[n3] = {};
             contract(x, atom, c, sum);
             const Vec w = weight[c] * scale;
-            UNROLLED(k, n3) y.add(row<l3>(atom) + k, c, sum[k] * w);
+            UNROLLED(k, n3) y.add(row<l3>(atom, k), c, sum[k] * w);
         });
     }
 
@@ -33,16 +33,17 @@ template <int l1, int l2, int l3> struct Path {
     NOINLINE void backward(const Learner& learn, const Outer x, const Matrix dy) const {
         for_vectors(dy, [&](int atom, Index c) INLINED {
             Lanes a[n1], b[n2], dout[n3], da[n1] = {}, db[n2] = {}, dweight{};
-            load(a, x.first, row<l1>(atom), c);
-            load(b, x.second, row<l2>(atom), c);
-            load(dout, dy, row<l3>(atom), c);
-            for_terms([&](int i, int j, int k, Real g) INLINED {
-                add_product(da[i], dout[k] * g, b[j]);
-                add_product(db[j], dout[k] * g, a[i]);
+            load(a, x.first, atom, c);
+            load(b, x.second, atom, c);
+            load(dout, dy, atom, c);
+            for_pairs([&](int i, int j, auto for_results) INLINED {
+                const Lanes dpair = weighted(dout, for_results);
+                add_product(da[i], dpair, b[j]);
+                add_product(db[j], dpair, a[i]);
             });
             const Vec w = weight[c] * scale;
-            UNROLLED(i, n1) x.dfirst.add(row<l1>(atom) + i, c, da[i] * w);
-            UNROLLED(j, n2) x.dsecond.add(row<l2>(atom) + j, c, db[j] * w);
+            UNROLLED(i, n1) x.dfirst.add(row<l1>(atom, i), c, da[i] * w);
+            UNROLLED(j, n2) x.dsecond.add(row<l2>(atom, j), c, db[j] * w);
             UNROLLED(i, n1) add_product(dweight, da[i], a[i]);
             learn.vector(weight, c, dweight * scale);
         });
@@ -51,22 +52,26 @@ template <int l1, int l2, int l3> struct Path {
     NOINLINE void backward(const Learner& learn, const EdgeSums x, const Matrix dy) const {
         for_vectors(dy, [&](int atom, Index c) INLINED {
             Lanes dout[n3], sum[n3] = {}, dweight{};
-            load(dout, dy, row<l3>(atom), c);
+            load(dout, dy, atom, c);
             if (training) contract(x, atom, c, sum);
             UNROLLED(k, n3) add_product(dweight, dout[k], sum[k]);
             learn.vector(weight, c, dweight * scale);
             const Vec w = weight[c] * scale;
-            for_terms([&](int i, int j, int k, Real g) INLINED {
-                x.dsums.add((l2 * l2 + j) * x.rows + row<l1>(atom) + i, c, dout[k] * w * g);
+            UNROLLED(k, n3) dout[k] = dout[k] * w;
+            for_pairs([&](int i, int j, auto for_results) INLINED {
+                x.dsums.add(pair_row(x, atom, i, j), c, weighted(dout, for_results));
             });
         });
     }
 
   private:
-    template <int l> static constexpr Index row(int atom) { return row_of(atom, l * l); }
+    template <int l> static constexpr Index row(int atom, int m) { return row_of(atom, l * l + m); }
+    INLINE static Index pair_row(EdgeSums x, int atom, int i, int j) {
+        return (l2 * l2 + j) * x.rows + row<l1>(atom, i);
+    }
 
-    template <int n> INLINE static void load(Lanes (&out)[n], Matrix x, Index first, Index c) {
-        UNROLLED(i, n) out[i] = x.get(first + i, c);
+    template <int n> INLINE static void load(Lanes (&out)[n], Matrix x, int atom, Index c) {
+        UNROLLED(i, n) out[i] = x.get(row<n / 2>(atom, i), c);
     }
 
     template <class Use> INLINE static void for_vectors(Matrix x, const Use& use) {
@@ -76,27 +81,42 @@ template <int l1, int l2, int l3> struct Path {
         }
     }
 
-    // Calls use(i, j, k, coefficient), with each index counted within its degree.
-    template <class Use> INLINE void for_terms(const Use& use) const {
+    // Calls use(i, j, for_results), and for_results(add) calls add(k, coefficient, whether k is the
+    // first). Each index is counted within its degree.
+    template <class Use> INLINE void for_pairs(const Use& use) const {
         static constexpr PathTerms terms(l1, l2, l3);
-#pragma GCC unroll 64
-        for (int t = 0; t < terms.count; ++t) {
-            const int i = terms.i[t], j = terms.j[t], k = terms.k[t];
-            use(i, j, k, gaunt.table[l1 * l1 + i][l2 * l2 + j][l3 * l3 + k]);
+        UNROLLED(pair, terms.pairs) {
+            const int first = terms.starts[pair], i = terms.i[first], j = terms.j[first];
+            use(i, j, [&](auto add) INLINED {
+                UNROLLED(t, 2) {  // the orders' sum and their difference
+                    if (first + t >= terms.starts[pair + 1]) continue;
+                    const int k = terms.k[first + t];
+                    add(k, gaunt.table[l1 * l1 + i][l2 * l2 + j][l3 * l3 + k], t == 0);
+                }
+            });
         }
+    }
+
+    template <class Results> INLINE static Lanes weighted(Lanes (&dout)[n3], Results for_results) {
+        Lanes sum{};
+        for_results([&](int k, Real g, bool first)
+                        INLINED { sum = first ? dout[k] * g : sum + dout[k] * g; });
+        return sum;
     }
 
     INLINE void contract(Outer x, int atom, Index c, Lanes (&sum)[n3]) const {
         Lanes a[n1], b[n2];
-        load(a, x.first, row<l1>(atom), c);
-        load(b, x.second, row<l2>(atom), c);
-        for_terms([&](int i, int j, int k, Real g)
-                      INLINED { add_product(sum[k], a[i] * g, b[j]); });
+        load(a, x.first, atom, c);
+        load(b, x.second, atom, c);
+        for_pairs([&](int i, int j, auto for_results) INLINED {
+            for_results([&](int k, Real g, bool) INLINED { sum[k] += a[i] * b[j] * g; });
+        });
     }
 
     INLINE void contract(EdgeSums x, int atom, Index c, Lanes (&sum)[n3]) const {
-        for_terms([&](int i, int j, int k, Real g) INLINED {
-            sum[k] += x.sums.get((l2 * l2 + j) * x.rows + row<l1>(atom) + i, c) * g;
+        for_pairs([&](int i, int j, auto for_results) INLINED {
+            const Lanes pair = x.sums.get(pair_row(x, atom, i, j), c);
+            for_results([&](int k, Real g, bool) INLINED { sum[k] += pair * g; });
         });
     }
 };

@@ -5,16 +5,10 @@
 template <int degree> class Edges {
   public:
     Edges(const State& state, Worker& worker, Index l, Index atom)
-        : s(state), worker(worker), l(l), place(atom % tile), count(s.graph.edges_of(atom)) {
-        for (Index k = 0, edge = s.graph.offsets[atom]; k < count; ++k, ++edge) {
-            worker.ids[k] = edge;
-            far_rows[k] = s.graph.neighbors[edge] * sent_size;
-        }
-    }
+        : s(state), worker(worker), l(l), atom(atom), g(state, worker, l, atom) {}
 
     NOINLINE void forward(Matrix sums) const {
-        const Geometry<degree> g(s, worker, worker.ids, count, false);
-        expand(radial, g, 0);
+        prepare(false);
         for (int b = 0; b < sent_size; ++b) {
             for (Index c = 0; c < width; c += lanes) {
                 in_turns<degree>([&](auto has) INLINED {
@@ -35,10 +29,9 @@ template <int degree> class Edges {
     }
 
     NOINLINE void backward(Matrix dsums) const {
-        const Geometry<degree> g(s, worker, worker.ids, count, !training);
         const Matrix dsent = worker.dsent, slopes = worker.slopes;
-        if (l + 1 < s.model.layers) expand(radial, g, 0);  // the last layer's are still there
-        if (!training) expand(slopes, g, 1);
+        if (!g.kept) prepare(true);
+        if (!training) expand(slopes, 1);
         // This atom's rows, side by side, so that each is a constant distance from the first.
         Lanes* const packed = worker.packed;
         for (Index c = 0, i = 0; c < width; c += lanes) {
@@ -69,46 +62,57 @@ template <int degree> class Edges {
                     if (!training) add_product(dlength, dr[d], slopes.get(k * degrees + d, c));
                 }
             }
-            if (!training) write_gradient(g, k, dlength);
+            if (!training) write_gradient(k, dlength);
         }
-        if (training) learn_radial(g, radial);
+        if (training) learn_radial(radial);
     }
 
   private:
     static constexpr int degrees = degree + 1, size = components(degree);
     const State& s;
     Worker& worker;
-    const Index l;
-    const int place;  // in its tile
-    const Index count, width = worker.radial.width;
+    const Index l, atom;
+    const Geometry<degree> g;
+    const Index place = atom % tile, count = g.count, width = worker.radial.width;
     const LayerWeights& w = s.weights.layers[l];
     const int sent_size = components(w.before);
     const Matrix sent = s.sent[l].rows;
-    const Matrix radial =
-        worker.radial.from(l + 1 < s.model.layers ? 0 : place * worker.radial_rows);
-    Index* const far_rows = worker.ids + count;  // where each neighbour's rows of `sent` start
+    const Matrix radial = worker.radial.from(g.place * worker.radial_rows);
+    Index* const far_rows = g.ids + count;  // where each neighbour's rows of `sent` start
+
+    void prepare(bool backward) const {
+        for (Index k = 0, edge = s.graph.offsets[atom]; k < count; ++k, ++edge) {
+            g.ids[k] = edge;
+            far_rows[k] = s.graph.neighbors[edge] * sent_size;
+        }
+        g.measure(backward);
+        expand(radial, 0);
+    }
 
     // Row k degrees + l of `out` becomes R_l of edge k, or with `slope` its derivative by r.
-    NOINLINE void expand(const Matrix out, const Geometry<degree>& g, int slope) const {
-        constexpr int together = std::min<int>(lanes, 8 / planes);
-        for (int d = 0; d < degrees; ++d) {
-            for (Index c = 0; c < width; c += lanes) {
-                const auto [first, step] = w.radial.matrices[d].forward.column(c);
-                for (Index k = 0; k < count; k += together) {
-                    Lanes sum[together] = {};
-                    for (Index n = 0; n < s.model.radial_size; ++n) {
-                        const Vec weight = vec(first + n * step);
-                        const Real* values = g.block(k).basis[slope][n] + g.lane(k);
-                        const Real* tangents = g.block(k).basis[1][n] + g.lane(k);
-                        UNROLLED(i, together) sum[i] += make(values[i], tangents[i]) * weight;
-                    }
-                    UNROLLED(i, together) out.set((k + i) * degrees + d, c, sum[i]);
+    NOINLINE void expand(const Matrix out, int slope) const {
+        constexpr int together = block_vectors / planes;
+        const Index size = s.model.radial_size;
+        for (Index c = 0; c < width; c += lanes) {
+            const Index step = w.radial.matrices[0].forward.column(c).second;
+            const Real* columns[degrees];
+            UNROLLED(d, degrees) columns[d] = w.radial.matrices[d].forward.column(c).first;
+            for (Index k = 0; k < count; k += together) {
+                Lanes sum[together][degrees] = {};
+                for (Index n = 0; n < size; ++n) {
+                    const Real* values = g.block(k).basis[slope][n] + g.lane(k);
+                    const Real* tangents = g.block(k).basis[1][n] + g.lane(k);
+                    UNROLLED(i, together)
+                    UNROLLED(d, degrees)
+                    sum[i][d] += make(values[i], tangents[i]) * vec(columns[d] + n * step);
                 }
+                UNROLLED(i, together)
+                UNROLLED(d, degrees) out.set((k + i) * degrees + d, c, sum[i][d]);
             }
         }
     }
 
-    void learn_radial(const Geometry<degree>& g, Matrix dradial) const {
+    void learn_radial(Matrix dradial) const {
         for (Index c = 0; c < width; c += lanes) {
             for (Index n = 0; n < s.model.radial_size; ++n) {
                 Lanes sum[degrees] = {};
@@ -123,7 +127,7 @@ template <int degree> class Edges {
 
     // The derivatives by the harmonics have a loop of their own, or the registers would not
     // suffice.
-    INLINE void write_gradient(const Geometry<degree>& g, Index k, Lanes dlength) const {
+    INLINE void write_gradient(Index k, Lanes dlength) const {
         const Matrix own = radial.from(k * degrees), far = sent.from(far_rows[k]);
         const EdgeLanes& e = g.block(k);
         const Index i = g.lane(k);
@@ -143,6 +147,6 @@ template <int degree> class Edges {
         });
         by_vector(gradient, value(dlength), {e.unit[0][i], e.unit[1][i], e.unit[2][i]},
                   e.over_r[i]);
-        UNROLLED(x, 3) add_gradient(s, l, g.ids[k], x, sum_halves<vector_bytes>(&gradient[x]));
+        UNROLLED(x, 3) add_gradient(s, g.kept, g.ids[k], x, sum_halves<vector_bytes>(&gradient[x]));
     }
 };

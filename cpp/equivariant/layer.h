@@ -9,7 +9,7 @@ class Layer {
         sum_edges();
         w.gate.from_scalars(t.gate, h);
         const Matrix a = t.powers[0];
-        w.neighbors.forward(a, gated());
+        w.neighbors.forward(a, apply_gate(worker.x, m));
         w.own.forward(a, h, Write::add);
         bound();
         w.outputs[0].forward(t.u, a);
@@ -47,17 +47,17 @@ class Layer {
         products_backward();
         bound_backward();
         const Matrix da = worker.da, dm = worker.dp, dgate = worker.du;
-        w.neighbors.backward(learn, training ? gated() : dm, dm, da, Write::replace);
-        dgate.clear(tile * (degree + 1));
-        for_features(0, degree, width, [&](Index i, Index c, Index owner) {
-            const Lanes d = dm.get(i, c);
-            dgate.add(owner, c, d * t.m.get(i, c) * gate_scale);
-            dm.set(i, c, d * gate(owner, c));
-        });
+        w.neighbors.backward(learn, training ? apply_gate(worker.x, m) : dm, dm, da,
+                             Write::replace);
         if (training || l) {
+            dgate.clear(tile * (degree + 1));
+            for_features(0, degree, width, [&](Index i, Index c, Index owner) {
+                dgate.add(owner, c, dm.get(i, c) * m.get(i, c) * gate_scale);
+            });
             w.own.backward(learn, h, dh, da);
             w.gate.from_scalars_backward(learn, h, dh, dgate);
         }
+        apply_gate(dm, dm);
         if (w.before) {
             sums.dsums.clear(components(w.before) * sums.rows);
             w.couple.backward(learn, sums, dm);
@@ -75,6 +75,7 @@ class Layer {
     const Tape& t = s.kept(l) ? s.tapes[l * s.tiles + index] : worker.tapes[l];
     const int degree = s.model.degree;
     const Matrix h = s.h[l][index], dh = s.dh[index];
+    const Matrix m = training || l ? t.m : worker.du;  // otherwise no derivative reads it
     const EdgeSums sums{training ? t.sums : worker.sums, worker.sums, tile_rows(degree)};
 
     template <template <int> class Block, class Work> void for_atoms(const Work& work) const {
@@ -89,20 +90,16 @@ class Layer {
     }
 
     void sum_edges() const {
-        const Matrix out = w.before ? sums.sums : t.m;
+        const Matrix out = w.before ? sums.sums : m;
         if (s.atoms_in(index) < tile) out.clear(components(w.before) * sums.rows);
         for_edges([&](const auto& edges) { edges.forward(out); });
-        if (w.before) w.couple.forward(t.m, sums);
+        if (w.before) w.couple.forward(m, sums);
     }
 
-    INLINE Lanes gate(Index owner, Index c) const {
-        return t.gate.get(owner, c) * gate_scale + Real(1);
-    }
-
-    Matrix gated() const {
-        const Matrix out = worker.x;
-        for_features(0, degree, width, [&](Index i, Index c, Index owner) {
-            out.set(i, c, t.m.get(i, c) * gate(owner, c));
+    Matrix apply_gate(Matrix out, Matrix x) const {
+        const Matrix gate = t.gate;
+        for_features(0, degree, width, [=](Index i, Index c, Index owner) {
+            out.set(i, c, x.get(i, c) * (gate.get(owner, c) * gate_scale + Real(1)));
         });
         return out;
     }

@@ -2,6 +2,7 @@
 // A name starting with d is the derivative of the total energy by that quantity.
 
 struct EdgeLanes : Directions {
+    Dual<Vec> r;
     Real basis[2][most_radial][lanes];  // values, and their tangents
 };
 
@@ -90,12 +91,12 @@ struct Worker {
     // What its edges send back. Nothing in the force pass's first layer, whose input does not move
     // with the atoms.
     Matrix dsent = arena.matrix(far_ends.count * sent, n);
-    // For one atom's edges.
+    // For the edges of one atom, or of each in a tile.
     const Index most = padded(s.graph.most_edges),
                 radial_rows = m.layers > 1 ? most * (m.degree + 1) : 0;
-    Index* ids = arena.take<Index>(2 * most);
-    EdgeLanes* edges = arena.take<EdgeLanes>(most / lanes);
-    Matrix basis = arena.matrix(most, m.radial_size), density = arena.matrix(rows, m.radial_size);
+    Index* ids = arena.take<Index>(tile * 2 * most);
+    EdgeLanes* edges = arena.take<EdgeLanes>(tile * most / lanes);
+    Matrix basis = arena.matrix(most, lanes), density = arena.matrix(rows / tile, most_radial);
     Matrix radial = arena.matrix(tile * radial_rows, n), slopes = arena.matrix(radial_rows, n);
     Lanes* packed = arena.take<Lanes>(sent * components(m.degree) * padded(n) / lanes);
     // For one tile.

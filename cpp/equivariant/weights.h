@@ -10,6 +10,7 @@ struct EquivariantSettings {
     Index correlation = s.size("correlation", 2, most_correlation);
     Index radial_size = s.size("radial_size", 1, most_radial);
     double cutoff = s.number("cutoff"), radial_length = s.number("radial_length");
+    double radial_skew = exp(-s.number("radial_middle", 0, 6) / radial_length);
     double edge_norm = s.number("edge_norm");
     ActivationSpec activation = s.activation("activation");
 

@@ -1,8 +1,9 @@
 // The edges of a run of atoms, chosen from a list of candidates. select_edges in
 // minidp/graph/neighbors.py has the same rules.
 //
-// A list's for_candidates(atom, use) calls use(a number for it, squared distance). Its edge(atom,
-// that number, d) writes the vector to d, and returns the far end. It may `remember` their order.
+// A list's for_candidates(atom, use) calls use(a number for it, squared distance). It is then told
+// to `remember` the near ones. Its edge(atom, k, d) writes the vector of the kth of those to d, and
+// returns the far end.
 #pragma once
 #include <algorithm>
 
@@ -37,14 +38,23 @@ struct EdgeRules {  // minidp/native/binding.py mirrors it field by field
     void count(const List& list, Index first, Index atoms, Index* offsets) const {
         const double reach = cutoff * cutoff, least = least_distance * least_distance;
         for_runs(atoms, [&](Index begin, Index end) {
+            Near near[most_neighbors + 1];
             for (Index i = begin; i < end; ++i) {
                 Index count = 0;
-                bool overlap = false;
-                list.for_candidates(first + i, [&](int, double square) {
-                    count += square < reach;
-                    overlap |= square < least;
+                double shortest = reach;
+                list.for_candidates(first + i, [&](int number, double square) {
+                    near[std::min(count, most_neighbors)] = {square, number};
+                    count += square < reach;  // with no branch to guess
+                    shortest = std::min(shortest, square);
                 });
-                offsets[i + 1] = overlap ? -1 : count;
+                offsets[i + 1] = shortest < least ? -1 : count;
+                if (count > most_neighbors) continue;
+                // An insertion sort, since the last step has left them nearly in order.
+                for (Index k = 1; ordered && k < count; ++k) {
+                    for (Index at = k; at > 0 && near[at].square < near[at - 1].square; --at)
+                        std::swap(near[at], near[at - 1]);
+                }
+                list.remember(first + i, near, count);
             }
         });
         offsets[0] = 0;
@@ -61,24 +71,10 @@ struct EdgeRules {  // minidp/native/binding.py mirrors it field by field
     template <class List> void write(const List& list, Index first, Index atoms,
                                      const Index* offsets, Index* neighbors,
                                      double* vectors) const {
-        const double reach = cutoff * cutoff;
         for_runs(atoms, [&](Index begin, Index end) {
-            Near near[most_neighbors + 1];
             for (Index i = begin; i < end; ++i) {
-                Index count = 0;
-                list.for_candidates(first + i, [&](int number, double square) {
-                    near[count] = {square, number};  // with no branch to guess
-                    count += square < reach;
-                });
-                // An insertion sort, since the last step has left them nearly in order.
-                for (Index k = 1; ordered && k < count; ++k) {
-                    for (Index at = k; at > 0 && near[at].square < near[at - 1].square; --at)
-                        std::swap(near[at], near[at - 1]);
-                }
-                for (Index e = offsets[i]; e < offsets[i + 1]; ++e)
-                    neighbors[e] =
-                        list.edge(first + i, near[e - offsets[i]].number, vectors + 3 * e);
-                list.remember(first + i, near, count);
+                for (Index e = offsets[i], k = 0, stop = offsets[i + 1]; e < stop; ++e, ++k)
+                    neighbors[e] = list.edge(first + i, k, vectors + 3 * e);
             }
         });
     }

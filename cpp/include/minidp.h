@@ -71,8 +71,15 @@ int minidp_is_trained(const minidp_model* model, int type);
 /* The `width` of each exchange, or 0 for a model of one layer, which makes none. */
 int minidp_exchange_width(const minidp_model* model);
 
+/* Computes in 32 or in 64 bits from now on; or, with 0, as the file says. Returns 0. */
+int minidp_set_precision(minidp_model* model, int bits);
+
 /* Returns 0. After a failure the results are incomplete, and other ranks may be left waiting. */
 int minidp_compute(minidp_model* model, const minidp_system* system, minidp_results* results);
+/* For a model of one layer, it also adds W_j = Σ_i (r_i − r_j) ⊗ ∂E_i/∂r_j to `centroids`, which is
+ * (atoms + ghosts, 9). The heat flux is Σ_j (E_j + ½ m v_j²) v_j + W_j · v_j. */
+int minidp_compute_flux(minidp_model* model, const minidp_system* system, minidp_results* results,
+                        double* centroids);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

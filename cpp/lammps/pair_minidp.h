@@ -4,12 +4,15 @@
 #include <cmath>
 #include <map>
 #include <memory>
+#include <set>
+#include <sstream>
 #include <utility>
 #include <vector>
 
 #include "atom.h"
 #include "comm.h"
 #include "error.h"
+#include "fix.h"
 #include "force.h"
 #include "memory.h"
 #include "minidp.h"
@@ -26,23 +29,25 @@ class PairMinidp : public Pair {
     explicit PairMinidp(LAMMPS* lmp) : Pair(lmp) {
         single_enable = restartinfo = 0;
         one_coeff = manybody_flag = no_virial_fdotr_compute = 1;
-        centroidstressflag = CENTROID_NOTAVAIL;
     }
     ~PairMinidp() override {
         memory->destroy(setflag);
         memory->destroy(cutsq);
+        memory->destroy(scale);
     }
 
-    // MODEL [MODEL ...] [head NAME] [charge Q] [spin S] [fparam X ...]
     void settings(int count, char** words) override {
         std::vector<std::string> paths;
         std::map<std::string, std::vector<double>> given;
         std::vector<double>* values = nullptr;
         const char* head = nullptr;
+        std::string precision = "auto";
         for (int k = 0; k < count; ++k) {
             const std::string word = words[k];
             if (word == "head")
                 head = ++k < count ? words[k] : "";
+            else if (word == "precision")
+                precision = ++k < count ? words[k] : "";
             else if (word == "charge" || word == "spin" || word == "fparam")
                 values = &given[word];
             else if (values)
@@ -50,13 +55,14 @@ class PairMinidp : public Pair {
             else
                 paths.push_back(word);
         }
-        bool sound = !paths.empty();
+        bits = precision == "single" ? 32 : precision == "double" ? 64 : 0;
+        bool sound = !paths.empty() && (bits || precision == "auto");
         for (const auto& [key, numbers] : given)
             sound &= key == "fparam" ? !numbers.empty() : numbers.size() == 1;
         if (!sound)
             refuse(
                 "write: pair_style minidp MODEL [MODEL ...] [head NAME] [charge Q] [spin S] "
-                "[fparam X ...]");
+                "[fparam X ...] [precision single|double]");
 
         const auto input = [&](const char* key) {
             return given.count(key) ? given[key].data() : nullptr;
@@ -73,23 +79,25 @@ class PairMinidp : public Pair {
             members.push_back(std::move(member));
         }
         comm_reverse = std::max(comm_forward, 3);
+        centroidstressflag = comm_forward ? CENTROID_NOTAVAIL : CENTROID_AVAIL;
     }
 
     // * * and an element for each atom type. In a hybrid style, NULL leaves a type out.
     void coeff(int count, char** words) override {
         const int size = atom->ntypes + 1;
         if (count != size + 1)
-            refuse(
-                fmt::format("pair_coeff * * must name an element for each of the {} atom types. "
-                            "The model belongs in pair_style.",
-                            size - 1));
+            refuse(text("pair_coeff * * must name an element for each of the ", size - 1,
+                        " atom types. The model belongs in pair_style."));
         if (!allocated) {
             memory->create(setflag, size, size, "pair:setflag");
             memory->create(cutsq, size, size, "pair:cutsq");
+            memory->create(scale, size, size, "pair:scale");
             map = new int[size];
             allocated = 1;
         }
+        std::fill_n(scale[0], size * size, 1);
         map_element2type(count - 2, words + 2);
+        keep_bonded_neighbors();
         map_types();
         warned = false;
     }
@@ -101,16 +109,12 @@ class PairMinidp : public Pair {
         energy_unit = units == "real" ? 23.060547830619026 : 1;
         if (!force->newton_pair)
             refuse("forces on ghost atoms must reach their owners. Use newton on.");
-        if (!modify->get_compute_by_style("^heat/flux").empty())
-            refuse(
-                "compute heat/flux would be wrong for this many-body model. Remove it, and use fix "
-                "thermal/conductivity or fix ehex.");
-        for (int k = 1; k <= 3; ++k) {
-            if (atom->nbonds && force->special_lj[k] == 0 && force->special_coul[k] == 0)
-                refuse(
-                    "LAMMPS would hide bonded neighbours from the model. Use special_bonds lj/coul "
-                    "1 1 1.");
-        }
+        check_heat_flux();
+        keep_bonded_neighbors();
+        const auto& fixes = modify->get_fix_list();
+        moving =
+            std::any_of(fixes.begin(), fixes.end(), [](Fix* f) { return f->time_integrate; }) &&
+            modify->get_fix_by_style("^numdiff").empty() && !has_compute("^born/matrix");
         map_types();
         check_masses();
         neighbor->add_request(this, NeighConst::REQ_FULL);
@@ -130,8 +134,10 @@ class PairMinidp : public Pair {
         exchanged = 0;
         const std::size_t all = atom->nlocal + atom->nghost;
         virials.assign(vflag_atom ? 9 * all : 0, 0);
+        centroids.assign(cvflag_atom ? 9 * all : 0, 0);
         minidp_results results{};
-        results.weight = energy_unit / members.size();
+        results.failed_atom = -1;
+        results.weight = common_scale() * energy_unit / members.size();
         results.energies = eflag_atom ? eatom : nullptr;
         results.virials = vflag_atom ? virials.data() : nullptr;
         results.forces = all ? atom->f[0] : nullptr;
@@ -142,17 +148,22 @@ class PairMinidp : public Pair {
         if (vflag_global) add_symmetric(virial, results.virial);
         for (std::size_t i = 0; vflag_atom && i < all; ++i)
             add_symmetric(vatom[i], &virials[9 * i]);
+        for (std::size_t i = 0; cvflag_atom && i < all; ++i) {
+            for (int k = 0; k < 9; ++k)
+                cvatom[i][k] += centroids[9 * i + 3 * axes[k][0] + axes[k][1]];
+        }
     }
 
     void finish() override {
         if (comm->me == 0)
-            utils::logmesg(lmp, "minidp exchanged {} bytes for each ghost in the last step\n",
-                           exchanged);
+            utils::logmesg(lmp, text("minidp exchanged ", exchanged,
+                                     " bytes for each ghost in the last step\n"));
     }
 
-    // These two serve fix pair. It sets the flag on the steps where it wants the novelty.
+    // For fix adapt; and for fix pair, which sets the flag on the steps where it wants the novelty.
     void* extract(const char* name, int& dimensions) override {
-        dimensions = 0;
+        dimensions = name == std::string("scale") ? 2 : 0;
+        if (dimensions) return scale;
         return name == std::string("novelty_flag") ? &wants_novelty : nullptr;
     }
     void* extract_peratom(const char* name, int& columns) override {
@@ -190,14 +201,26 @@ class PairMinidp : public Pair {
         std::string path;
         std::vector<int> type_of;  // LAMMPS's atom types
     };
+    static constexpr int axes[9][2] = {{0, 0}, {1, 1}, {2, 2}, {0, 1}, {0, 2},
+                                       {1, 2}, {1, 0}, {2, 0}, {2, 1}};
     std::vector<Member> members;
+    int bits = 0;         // of the precision that was asked for
+    bool moving = false;  // whether a run is MD, with no finite differences
+    double** scale = nullptr;
     double energy_unit = 1;  // 1 eV in LAMMPS's units
     bool warned = false;
     std::vector<int> types;
-    std::vector<double> virials, deviations, novelties;
+    std::vector<double> virials, centroids, deviations, novelties;
     int wants_novelty = 0;
     double* rows = nullptr;  // being exchanged
     std::size_t width = 0, exchanged = 0;
+
+    // Not by LAMMPS's fmt, whose symbols differ between releases.
+    template <class... Parts> static std::string text(const Parts&... parts) {
+        std::ostringstream out;
+        (out << ... << parts);
+        return out.str();
+    }
 
     // On every rank.
     [[noreturn]] void refuse(const std::string& problem) const {
@@ -212,7 +235,46 @@ class PairMinidp : public Pair {
         MPI_Bcast(&length, 1, MPI_INT, first, world);
         problem.resize(length);
         MPI_Bcast(problem.data(), length, MPI_CHAR, first, world);
-        refuse(first ? fmt::format("on rank {}, {}", first, problem) : problem);
+        refuse(first ? text("on rank ", first, ", ", problem) : problem);
+    }
+
+    bool has_compute(const char* style) const {
+        return !modify->get_compute_by_style(style).empty();
+    }
+
+    void check_heat_flux() const {
+        const bool flux = has_compute("^heat/flux");
+        if (comm_forward && (flux || has_compute("^centroid/stress/atom")))
+            refuse(
+                "heat flux needs a model of one layer. Distil this one: minidp learn STRUCTURE "
+                "teacher=MODEL model.preset=small");
+        // Which of them a flux reads is private to it.
+        if (flux && has_compute("^stress/atom"))
+            refuse(
+                "compute heat/flux would be wrong with compute stress/atom. Use "
+                "centroid/stress/atom in its place, everywhere.");
+    }
+
+    // LAMMPS leaves a pair whose weights are both 0 out of every list, even if its bond comes
+    // later.
+    void keep_bonded_neighbors() const {
+        for (int k = 1; atom->molecular && k <= 3; ++k) {
+            if (force->special_lj[k] == 0 && force->special_coul[k] == 0)
+                force->special_coul[k] = 1e-50;
+        }
+    }
+
+    // A many-body energy has no share for each pair of types.
+    double common_scale() const {
+        std::set<double> found;
+        for (int i = 1; i <= atom->ntypes; ++i) {
+            for (int j = i; j <= atom->ntypes; ++j) {
+                if (map[i] >= 0 && map[j] >= 0) found.insert(scale[i][j]);
+            }
+        }
+        if (found.size() > 1)
+            refuse("its scale must be the same for all of its types. Name them all in fix adapt.");
+        return *found.begin();
     }
 
     void map_types() {
@@ -241,9 +303,8 @@ class PairMinidp : public Pair {
             if (map[t] >= 0 && atom->mass_setflag[t] && !suits(t, t)) odd.push_back(t);
         }
         for (const int t : odd) {
-            const std::string problem =
-                fmt::format("atom type {} has the mass {}, and pair_coeff makes it {}", t,
-                            atom->mass[t], elements[map[t]]);
+            const std::string problem = text("atom type ", t, " has the mass ", atom->mass[t],
+                                             ", and pair_coeff makes it ", elements[map[t]]);
             if (std::any_of(odd.begin(), odd.end(), [&](int other) { return suits(t, other); }))
                 refuse(problem + ". Name the elements in the order of the atom types.");
             if (comm->me == 0 && !warned) error->warning(FLERR, problem + ". Check both.");
@@ -272,12 +333,17 @@ class PairMinidp : public Pair {
         const minidp_system system{owned,        atom->nghost,   all ? atom->x[0] : nullptr,
                                    types.data(), list->numneigh, list->firstneigh,
                                    exchange,     this,           comm->nthreads};
-        if (minidp_compute(member.model.get(), &system, &results) == 0) return;
+        // Small differences of single-precision results are mostly rounding, and statics are cheap.
+        const bool dynamics = moving && update->whichflag == 1 && update->nsteps > 0;
+        minidp_model* model = member.model.get();
+        if (minidp_set_precision(model, bits || dynamics ? bits : 64) == 0 &&
+            minidp_compute_flux(model, &system, &results,
+                                cvflag_atom ? centroids.data() : nullptr) == 0)
+            return;
         const int i = results.failed_atom;
-        const std::string where =
-            i < 0 ? "" : fmt::format(", atom {}", atom->tag_enable ? atom->tag[i] : i);
-        error->one(FLERR, "pair_style minidp, step {}{}: {}", update->ntimestep, where,
-                   minidp_error());
+        const std::string where = i < 0 ? "" : text(", atom ", atom->tag_enable ? atom->tag[i] : i);
+        error->one(FLERR, text("pair_style minidp, step ", update->ntimestep, where, ": ",
+                               minidp_error()));
     }
 
     // The mean, and each atom's deviation √⟨|F − ⟨F⟩|²⟩.
@@ -303,8 +369,10 @@ class PairMinidp : public Pair {
     }
 
     static void add_symmetric(double* six, const double* nine) {
-        constexpr int axes[6][2] = {{0, 0}, {1, 1}, {2, 2}, {0, 1}, {0, 2}, {1, 2}};
-        for (const auto [a, b] : axes) *six++ += (nine[3 * a + b] + nine[3 * b + a]) / 2;
+        for (int k = 0; k < 6; ++k) {
+            const auto [a, b] = axes[k];
+            six[k] += (nine[3 * a + b] + nine[3 * b + a]) / 2;
+        }
     }
 };
 

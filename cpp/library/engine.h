@@ -8,24 +8,31 @@
 // The caller's neighbour list, as graph/edges.h reads one.
 struct CallersList {
     const minidp_system& s;
+    int* const* near;  // room for the near ones of each atom from `first` on
+    Index first;
     mutable std::atomic<Index> faulty = -1;  // an atom with a neighbour that does not exist
 
     template <class Use> void for_candidates(Index i, const Use& use) const {
         if (s.types[i] < 0) return;
+        const int *const listed = s.neighbors[i], *const types = s.types, all = s.atoms + s.ghosts;
+        const double *const x = s.positions, own[3] = {x[3 * i], x[3 * i + 1], x[3 * i + 2]};
         for (int k = 0, count = s.counts[i]; k < count; ++k) {
-            const int j = s.neighbors[i][k] & 0x1FFFFFFF;
-            if (j >= s.atoms + s.ghosts) return faulty.store(i);
-            double d[3];
-            edge(i, j, d);
-            if (s.types[j] >= 0) use(j, dot(d, d));
+            const Index j = listed[k] & 0x1FFFFFFF;
+            if (j >= all) return faulty.store(i);
+            const double d[3] = {x[3 * j] - own[0], x[3 * j + 1] - own[1], x[3 * j + 2] - own[2]};
+            if (types[j] >= 0) use(j, dot(d, d));
         }
     }
 
-    Index edge(Index i, Index j, double* d) const {
+    void remember(Index i, const Near* found, Index count) const {
+        for (Index k = 0; k < count; ++k) near[i - first][k] = found[k].number;
+    }
+
+    Index edge(Index i, Index k, double* d) const {
+        const Index j = near[i - first][k];
         for (int x = 0; x < 3; ++x) d[x] = s.positions[3 * j + x] - s.positions[3 * i + x];
         return j;
     }
-    void remember(Index, const Near*, Index) const {}
 };
 
 // `buffer` as an array of this shape, of `each` items for a number. It grows by a little, and with
@@ -51,7 +58,15 @@ class Engine {
         compute(nothing, results);  // the kernels check the weights, and say what they need
     }
 
-    void compute(const minidp_system& s, minidp_results& results) {
+    void set_precision(int bits) {
+        require(bits == 0 || bits == 32 || bits == 64, "the precision must be 0, 32 or 64.");
+        const bool single = bits ? bits == 32 : model.stored_single;
+        if (single != model.single) model.use_precision(single);
+    }
+
+    void compute(const minidp_system& s, minidp_results& results, double* centroids = nullptr) {
+        require(!centroids || model.layers == 1,
+                "heat also flows along the messages between layers. Use a model of one layer.");
         require(s.atoms >= 0 && s.ghosts >= 0 && Index(s.atoms) + s.ghosts < 1 << 29 &&
                     s.threads >= 1 && s.threads <= 4096,
                 "a count of atoms or threads is out of range. Correct it.");
@@ -74,7 +89,7 @@ class Engine {
             find_edges(s, first, atoms);
             number_atoms(s, first, atoms);
             run_network(s, atoms, results.novelties);
-            add_results(s, first, atoms, results);
+            add_results(s, first, atoms, results, centroids);
         }
     }
 
@@ -82,13 +97,20 @@ class Engine {
     static constexpr Index run_atoms = 256, spare_bytes = 128 << 20;
     Call& call = model.call;
     std::vector<Index> offsets, neighbors, types, stand_ins;
+    std::vector<int> near;
+    std::vector<int*> near_rows;
     std::vector<char> nodes, conditions, descriptors;
     std::vector<double> vectors, energies, gradient, repulsions, scratch;
     std::unique_ptr<char[]> workspace;  // not a vector, which would touch every page
 
     void find_edges(const minidp_system& s, Index first, Index atoms) {
         const EdgeRules rules{model.cutoff, model.max_edges, call.needs_order, s.threads};
-        const CallersList list{s};
+        const auto room = [&](Index i) { return s.types[i] < 0 ? 0 : std::max(s.counts[i], 0); };
+        Index candidates = 0;
+        for (Index i = 0; i < atoms; ++i) candidates += room(first + i);
+        near_rows.assign(1, sized(near, candidates, 1).as<int>());
+        for (Index i = 0; i < atoms; ++i) near_rows.push_back(near_rows[i] + room(first + i));
+        const CallersList list{s, near_rows.data(), first};
         call.edge_offsets = sized(offsets, atoms + 1, 1);
         rules.count(list, first, atoms, offsets.data());
         if (list.faulty >= 0)
@@ -149,13 +171,24 @@ class Engine {
         call.weights_packed = true;
     }
 
-    void add_results(const minidp_system& s, Index first, Index atoms, minidp_results& results) {
+    void add_results(const minidp_system& s, Index first, Index atoms, minidp_results& results,
+                     double* centroids) {
+        const EdgeGradients edges{first,          atoms,          offsets.data(), neighbors.data(),
+                                  vectors.data(), gradient.data()};
+        double strain[9] = {};
+        edges.add_forces(results.weight, results.forces, strain);
+        for (int k = 0; k < 9; ++k) results.virial[k] -= strain[k];
+        const double half = results.weight / 2;
+        if (results.virials) edges.add_atom_strain(-half, -half, results.virials);
+        if (centroids) edges.add_atom_strain(0, -results.weight, centroids);
+
         const auto finite = [](double x) { return std::isfinite(x); };
+        const bool sound = std::all_of(strain, strain + 9, finite);  // it holds every gradient
         for (Index i = 0, atom = first; i < atoms; ++i, ++atom) {
             if (s.types[atom] < 0) continue;
             const double* g = gradient.data();
             if (!finite(energies[i]) ||
-                !std::all_of(g + 3 * offsets[i], g + 3 * offsets[i + 1], finite))
+                !(sound || std::all_of(g + 3 * offsets[i], g + 3 * offsets[i + 1], finite)))
                 throw AtomError(atom,
                                 "the model gives NaN or overflows, far from its training data.");
             results.energy += results.weight * energies[i];
@@ -165,11 +198,5 @@ class Engine {
             if (repulsions[i] > 0) score = std::max(score, 1.0) + repulsions[i];
             results.novelties[atom] = std::max(results.novelties[atom], score);
         }
-        const EdgeGradients edges{first,          atoms,          offsets.data(), neighbors.data(),
-                                  vectors.data(), gradient.data()};
-        double strain[9] = {};
-        edges.add_forces(results.weight, results.forces, strain);
-        for (int k = 0; k < 9; ++k) results.virial[k] -= strain[k];
-        if (results.virials) edges.add_atom_strain(-results.weight, results.virials);
     }
 };

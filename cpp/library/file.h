@@ -5,7 +5,7 @@
 
 #include "model/loader.h"
 
-constexpr int format_version = 4;
+constexpr int format_version = 5;
 
 inline void expect(bool condition, const std::string& problem) {
     if (!condition) throw std::runtime_error(problem);
@@ -105,6 +105,7 @@ class ModelFile {
             if (!settings.at("charge_spin"))
                 settings["known_charges"] = settings["known_spins"] = nullptr;
         }
+        if (version < 5 && settings.at("family") == "equivariant") settings["radial_middle"] = 0;
     }
 
     void add_to_checksum(std::string_view bytes) {  // CRC-32

@@ -48,10 +48,25 @@ int minidp_is_trained(const minidp_model* model, int type) {
 
 int minidp_exchange_width(const minidp_model* model) { return model->model.call.exchange_width; }
 
+int minidp_set_precision(minidp_model* model, int bits) {
+    try {
+        model->set_precision(bits);
+        return 0;
+    } catch (const std::exception& error) {
+        last_error = error.what();
+        return -1;
+    }
+}
+
 int minidp_compute(minidp_model* model, const minidp_system* system, minidp_results* results) {
+    return minidp_compute_flux(model, system, results, nullptr);
+}
+
+int minidp_compute_flux(minidp_model* model, const minidp_system* system, minidp_results* results,
+                        double* centroids) {
     results->failed_atom = -1;
     try {
-        model->compute(*system, *results);
+        model->compute(*system, *results, centroids);
         return 0;
     } catch (const AtomError& error) {
         last_error = error.what();

@@ -28,9 +28,10 @@ inline std::string chosen_instruction_set() {
 
 class OpenModel {
   public:
-    const Kernels kernels;
+    Kernels kernels;
     const Settings& settings = kernels.settings;
-    const bool single = settings.word("precision") == "float32";
+    const bool stored_single = settings.word("precision") == "float32";
+    bool single = stored_single;
     const double cutoff = settings.number("cutoff", 1e-30, 30);
     const Index layers = settings.size("layers"), node_dim = settings.size("node_dim");
     const std::vector<std::string> elements;
@@ -46,10 +47,8 @@ class OpenModel {
           elements(file.settings.at("elements").get<std::vector<std::string>>()),
           max_edges(file.settings.contains("max_edges") ? settings.cap("max_edges") : 1 << 30) {
         require(kinds, "it has no elements");
-        const Tensor first = first_features(file, settings, kinds, inputs);
-        const std::vector<double> conditions = conditions_of(file, settings, inputs);
-        features = in_precision(first.values);
-        condition = in_precision(conditions);
+        first = first_features(file, settings, kinds, inputs);
+        conditions = conditions_of(file, settings, inputs);
         call.nodes.columns = first.columns;
         call.conditions.columns = conditions.size();
         call.kernels = &kernels;
@@ -60,8 +59,26 @@ class OpenModel {
         require_learnt_together(file.settings.at("heads").at(head), settings, inputs);
         read_terms(file, head);
         read_weights(file, head);
+        given = file.settings;
+        use_precision(single);
     }
     OpenModel(const OpenModel&) = delete;
+
+    void use_precision(bool narrow) {
+        given["precision"] = narrow ? "float32" : "float64";
+        kernels = load_kernels(given, chosen_instruction_set());
+        single = narrow;
+        features = in_precision(first.values);
+        condition = in_precision(conditions);
+        weights.clear();
+        for (const auto& [name, tensor] : tensors) {
+            std::string& bytes = stored[name] = in_precision(tensor.values);
+            weights.push_back({name.c_str(), {bytes.data(), tensor.rows, tensor.columns}});
+        }
+        call.weights = weights.data();
+        call.weight_count = weights.size();
+        call.weights_packed = false;
+    }
 
     // `all` holds the atoms' last features, in the kernels' precision.
     double novelty_of(Index type, const Array& all, Index atom,
@@ -76,10 +93,13 @@ class OpenModel {
     }
 
   private:
+    Json given;
     std::string readout;
+    Tensor first;
+    std::map<std::string, Tensor> tensors;
     std::map<std::string, std::string> stored;
     std::vector<NamedArray> weights;
-    std::vector<double> element_energies, charges, contact_distances, crowding;
+    std::vector<double> conditions, element_energies, charges, contact_distances, crowding;
 
     std::string in_precision(const std::vector<double>& values) const {
         const auto bytes = [](const auto& x) {
@@ -116,12 +136,8 @@ class OpenModel {
             const std::string part = name.substr(0, name.find('.'));
             const bool of_head = part == "fitting" || part == "heads" || part == "dipoles" ||
                                  part == "element_energies";
-            if (of_head && name.rfind(readout + ".", 0) != 0) continue;
-            auto& [key, bytes] = *stored.emplace(name, in_precision(tensor.values)).first;
-            weights.push_back({key.c_str(), {bytes.data(), tensor.rows, tensor.columns}});
+            if (!of_head || name.rfind(readout + ".", 0) == 0) tensors[name] = tensor;
         }
-        call.weights = weights.data();
-        call.weight_count = weights.size();
         call.readout = readout.c_str();
     }
 };

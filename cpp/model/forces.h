@@ -50,23 +50,28 @@ struct EdgeGradients {
     const double* vectors;
     double* gradient;
 
-    // F_i += Σ_j g_ij − Σ_j g_ji, and strain += Σ d ⊗ g
+    // F_i += Σ_j g_ij − Σ_j g_ji, and strain += Σ d ⊗ g, which no rotation can tell from its
+    // transpose.
     void add_forces(double weight, double* forces, double* strain) const {
-        double outer[9] = {};
+        double xx = 0, yy = 0, zz = 0, xy = 0, xz = 0, yz = 0;
         for (Index i = 0; i < atoms; ++i) {
             double own[3] = {};
             for (Index e = offsets[i]; e < offsets[i + 1]; ++e) {
-                // Copies, which no store to `forces` can change.
-                const double d[3] = {vectors[3 * e], vectors[3 * e + 1], vectors[3 * e + 2]};
-                double g[3], *far = forces + 3 * neighbors[e];
-                for (int x = 0; x < 3; ++x) g[x] = weight * gradient[3 * e + x];
-                for (int x = 0; x < 3; ++x) own[x] += g[x];
-                for (int x = 0; x < 3; ++x) far[x] -= g[x];
-                for (int k = 0; k < 9; ++k) outer[k] += d[k / 3] * g[k % 3];
+                const double *d = vectors + 3 * e, *g = gradient + 3 * e;
+                const double x = weight * g[0], y = weight * g[1], z = weight * g[2];
+                xx += d[0] * x;
+                yy += d[1] * y;
+                zz += d[2] * z;
+                xy += d[0] * y;
+                xz += d[0] * z;
+                yz += d[1] * z;
+                const double pull[3] = {x, y, z};
+                for (int k = 0; k < 3; ++k) own[k] += pull[k];
+                for (int k = 0; k < 3; ++k) forces[3 * neighbors[e] + k] -= pull[k];
             }
-            for (int x = 0; x < 3; ++x) forces[3 * (first + i) + x] += own[x];
+            for (int k = 0; k < 3; ++k) forces[3 * (first + i) + k] += own[k];
         }
-        for (int k = 0; k < 9; ++k) strain[k] += outer[k];
+        for (const double sum : {xx, xy, xz, xy, yy, yz, xz, yz, zz}) *strain++ += sum;
     }
 
     // Its transpose: adds a loss's gradients by the forces and the strain to that by `gradient`.
@@ -82,15 +87,14 @@ struct EdgeGradients {
         }
     }
 
-    // Half of each edge's d ⊗ g goes to each of its atoms.
-    void add_atom_strain(double weight, double* strain) const {
+    // Each edge's d ⊗ g goes to its owner and to its far end, with these weights.
+    void add_atom_strain(double own, double far, double* strain) const {
         for (Index i = 0; i < atoms; ++i) {
             for (Index e = offsets[i]; e < offsets[i + 1]; ++e) {
                 for (int k = 0; k < 9; ++k) {
-                    const double half =
-                        weight * vectors[3 * e + k / 3] * gradient[3 * e + k % 3] / 2;
-                    strain[9 * (first + i) + k] += half;
-                    strain[9 * neighbors[e] + k] += half;
+                    const double outer = vectors[3 * e + k / 3] * gradient[3 * e + k % 3];
+                    strain[9 * (first + i) + k] += own * outer;
+                    strain[9 * neighbors[e] + k] += far * outer;
                 }
             }
         }

@@ -8,8 +8,6 @@ constexpr int degree_of(int component) {
     return (component > 0) + (component > 3) + (component > 8);
 }
 
-#define UNROLLED(i, count) _Pragma("GCC unroll 64") for (int i = 0; i < (count); ++i)
-
 // Calls use(component, Y) for a unit vector, from component 1 on: Y_0 is 1.
 template <int degree, class Scalar, class X, class Y, class Z, class Use>
 INLINE void harmonics(X x, Y y, Z z, const Use& use) {

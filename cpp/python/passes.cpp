@@ -67,7 +67,7 @@ EXPORT Status minidp_predict(Call* call, const AddedTerms* terms, const Batch* o
             // In more digits, since element energies can be large.
             out->energy[frame] = std::accumulate(energies, energies + edges.atoms, 0.0L);
             edges.add_forces(1, out->forces, out->strain + 9 * frame);
-            if (out->atom_strain) edges.add_atom_strain(1, out->atom_strain);
+            if (out->atom_strain) edges.add_atom_strain(0.5, 0.5, out->atom_strain);
         }
         return status;
     });

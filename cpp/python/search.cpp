@@ -33,12 +33,13 @@ struct SkinList {  // minidp/native/binding.py mirrors it field by field
         }
     }
 
-    // The near ones go to the end, in order, so that the next step's sort has little to do.
+    // The near ones go to the front, in order, so that the next step's sort has little to do.
     void remember(Index owner, const Near* near, Index count) const {
         Candidate ordered[most_neighbors], *own = candidates + starts[owner];
         for (Index k = 0; k < count; ++k) ordered[k] = std::exchange(own[near[k].number], {-1});
         const auto taken = [](const Candidate& c) { return c.atom < 0; };
-        std::copy_n(ordered, count, std::remove_if(own, candidates + starts[owner + 1], taken));
+        const std::reverse_iterator last(candidates + starts[owner + 1]), first(own);
+        std::copy_n(ordered, count, std::remove_if(last, first, taken).base() - count);
     }
 };
 

@@ -111,7 +111,7 @@ class ModelConfig(SharedKeys):
     decay_scale: ClassVar[float] = 1.0
     relaxed_energy_scale: ClassVar[float] = 1.0
     relaxed_noise: ClassVar[float] = 0.0  # the `embedding_noise` where those are few
-    distilled_radial_size: ClassVar[int | None] = None  # in `learn`, from many cheap labels
+    batch_atoms: ClassVar[int] = 64  # the default
 
     preset: Literal["small", "medium", "large"] = "medium"
     """Sets the depth and the widths; other keys override it."""
@@ -142,8 +142,10 @@ class ModelConfig(SharedKeys):
         """For data with this many atoms/Å³ around an atom."""
         return Reach(self.cutoff or radius_holding(self.usual_edges, density, self.cutoff_limits))
 
-    def data_defaults(self, density: float, mean_edges: Callable[[Reach], float]) -> dict[str, Any]:
-        """The family's own keys that follow from the data."""
+    def data_defaults(
+        self, density: float, mean_edges: Callable[[Reach], float], bond: float
+    ) -> dict[str, Any]:
+        """The family's own keys that follow from the data, whose shorter bonds are `bond` long."""
         return {}
 
 

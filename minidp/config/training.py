@@ -45,7 +45,7 @@ class TrainingConfig(_LossWeights):
     """Frames in a step, over all ranks. Default: see `batch_atoms`."""
     batch_atoms: PositiveInt | None = None
     """Or a budget of atoms for a step; a larger frame goes alone.
-    Default: 64, or 3 for each element if that is more."""
+    Default: 64, and 128 for the equivariant family; or 3 for each element if that is more."""
     batch_min_atoms: PositiveInt | None = None
     """Or as few frames as hold this many atoms."""
     max_frame_atoms: PositiveInt | None = None

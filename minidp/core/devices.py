@@ -58,6 +58,7 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 @cache
+@torch.inference_mode(False)
 def constant(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     """Sent once."""
     return send(torch.tensor(values, dtype=dtype, device="cpu"), device)

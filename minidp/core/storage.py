@@ -14,7 +14,7 @@ from minidp.core.errors import InputError
 from minidp.core.files import PathLike, write_atomically
 
 # Raise it whenever a file's meaning changes; docs/architecture.md has the steps.
-VERSION = 4
+VERSION = 5
 _LONGEST_HEADER = 100_000_000  # bytes, as safetensors allows
 _CURES = {
     "model": "Copy it again, or use its run's other model (model.safetensors or last.safetensors).",

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from minidp.config import TrainingConfig
+from minidp.config import ModelConfig, TrainingConfig
 from minidp.core.targets import TARGETS
 from minidp.data.frame import Frame
 from minidp.data.frames import Frames
 from minidp.graph import group_by_atoms
 
-BATCH_ATOMS = 64
 MOST_SPLIT_OFF = 5000
 LEAST_GROUP, GROUP_TRIES = 3, 20  # frames
 
@@ -95,7 +94,9 @@ class Sampler:
             return _filled(np.ones_like(sizes), config.batch_size)
         if config.batch_min_atoms:
             return _filled(sizes, config.batch_min_atoms)
-        return (run.stop for run in group_by_atoms(sizes, config.batch_atoms or BATCH_ATOMS))
+        return (
+            run.stop for run in group_by_atoms(sizes, config.batch_atoms or ModelConfig.batch_atoms)
+        )
 
     def _shuffle(self, epoch: int) -> None:
         if self._epoch == epoch:

@@ -54,10 +54,13 @@ def molecules(atoms: Atoms) -> np.ndarray | None:
     return firsts if len(bonds[0]) or not extended(atoms).any() else None
 
 
-def deform(atoms: Atoms, start: Atoms, most: float, rng: np.random.Generator) -> None:
-    """To the cell of `start`, scaled by up to `most` and sheared by half of it. Vacuum stays."""
+def deform(
+    atoms: Atoms, start: Atoms, most: float, rng: np.random.Generator, size: float = 1
+) -> None:
+    """To `size` times the cell of `start`, scaled by up to `most` and sheared by half of it. Vacuum
+    stays."""
     axes, cell, shear = extended(start), atoms.cell.complete(), rng.uniform(-most, most, (3, 3)) / 4
-    own, strain = start.cell[axes], rng.uniform(-most, most) * np.eye(3) + shear + shear.T
+    own, strain = size * start.cell[axes], rng.uniform(-most, most) * np.eye(3) + shear + shear.T
     cell[axes] = own + own @ strain @ np.linalg.pinv(own) @ own
     atoms.positions = atoms.positions @ np.linalg.solve(atoms.cell.complete(), cell)
     atoms.cell[axes] = cell[axes]

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from ase.stress import full_3x3_to_voigt_6_stress as voigt
 from torch import Tensor
 
+from minidp.core.devices import constant
 from minidp.core.errors import DivergenceError
 from minidp.core.memory import explained_memory_errors
 from minidp.core.targets import TARGETS
@@ -50,8 +50,9 @@ def label_errors(output: Output, batch: Batch) -> dict[str, Tensor]:
 def summed_loss(errors: Tensor, label: Label, kind: str) -> Tensor:
     """One label's loss, summed over its rows."""
     if kind == "length":
-        corner = label.target.rounding
-        rows = torch.sqrt(errors.reshape(len(errors), -1).square().sum(1) + corner**2) - corner
+        corner = constant((label.target.rounding,), errors.dtype, errors.device)
+        lengths = errors if errors.dim() == 1 else errors.flatten(1).norm(dim=1)
+        rows = lengths.hypot(corner) - corner
     else:  # of whole energies and virials, over the number of atoms
         errors = errors if label.divisor is None else errors * label.divisor
         rows = errors.reshape(len(errors), -1).square().mean(1)

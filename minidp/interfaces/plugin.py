@@ -18,7 +18,7 @@ from minidp.core.errors import InputError
 from minidp.core.files import PathLike, write_atomically
 
 NAME = "minidpplugin.so"
-_FLAGS = ["-std=c++17", "-O2", "-fPIC", "-DOMPI_SKIP_MPICXX", "-DMPICH_SKIP_MPICXX"]
+_FLAGS = ["-O2", "-fPIC", "-DOMPI_SKIP_MPICXX", "-DMPICH_SKIP_MPICXX"]
 
 
 def library_folder() -> Path:
@@ -96,16 +96,20 @@ def build_plugin(output: PathLike, headers: Sequence[PathLike] = ()) -> Path:
     with tempfile.TemporaryDirectory() as scratch:
         masses = zip(chemical_symbols, atomic_masses, strict=True)
         Path(scratch, "masses.inc").write_text("".join(f'{{"{s}", {m}}},' for s, m in masses))
-        compiler = shlex.split(f"{os.environ.get('CXX') or 'c++'} {os.environ.get('CXXFLAGS', '')}")
+        standard = "-std=c++20" if release and release.year >= 2026 else "-std=c++17"
+        given = os.environ.get("CXX") or "c++", standard, os.environ.get("CXXFLAGS", "")
+        compiler = shlex.split(" ".join(given))
         flags = [*_FLAGS, f'-DRELEASE_NAME="{name}"', f"-DRELEASE_NUMBER={number}"]
         # LAMMPS's first: the MPI's folder may hold another library's atom.h.
         flags += [f"-I{folder}" for folder in (scratch, library / "include", lammps, *folders)]
         code, built = Path(scratch, "plugin.o"), Path(scratch, NAME)
         _run(*compiler, *flags, "-c", library / "lammps/plugin.cpp", "-o", code)
-        # Another build lacks some of these. The plugin must still load there, to say so.
-        weak = [f"--weaken-symbol={names}" for names in ("*LAMMPS_NS*", "*fmt*", "ompi_*")]
-        _run("objcopy", "--wildcard", *weak, code)
         linking = [f"-L{library}", "-lminidp", "-Xlinker", "-rpath", "-Xlinker", str(library)]
+        if sys.platform == "darwin":  # LAMMPS's own symbols are found when the plugin loads
+            linking += ["-undefined", "dynamic_lookup"]
+        else:  # another build lacks some of these. The plugin must still load there, to say so
+            weak = [f"--weaken-symbol={names}" for names in ("*LAMMPS_NS*", "ompi_*")]
+            _run("objcopy", "--wildcard", *weak, code)
         _run(*compiler, "-shared", code, "-o", built, *linking)
         Path(output).mkdir(parents=True, exist_ok=True)
         write_atomically(Path(output, NAME), built.read_bytes())

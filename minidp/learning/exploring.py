@@ -16,6 +16,7 @@ from minidp.interfaces.ase import Calculator
 
 STEPS, SHORT_RUN, HALF_CYCLE = 12, 3, 20  # steps between two frames; frames; frames
 OVERHEATING = 1.6  # a small crystal outlasts its melting point
+SWELLING = 2, 0, 1  # in `strain`s, for each melt in turn: most liquids need more room
 TURNS = {"strain": 3, "lattice": 4, "melt": 0}  # small cells cost little
 LARGEST = 250  # atoms, of a given cell that is labelled whole
 
@@ -81,7 +82,8 @@ class Explorer:
             melts = "melt" in settings.explore and molecules(first) is None
             for age in islice(count(age), 1, SHORT_RUN):  # noqa: B020
                 hot = melts and age // HALF_CYCLE % 2 == 0
-                deform(run, first, settings.strain, rng)
+                swelling = melts * SWELLING[age // (2 * HALF_CYCLE) % len(SWELLING)]
+                deform(run, first, settings.strain, rng, 1 + swelling * settings.strain)
                 run.info["config_type"] = "hot"
                 kelvin = high * OVERHEATING if hot else rng.uniform((low + high) / 2, high)
                 yield (frame := self._advance(run, calculator, kelvin, rng))

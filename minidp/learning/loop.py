@@ -20,7 +20,6 @@ from minidp.core.errors import FailedTestError, InputError
 from minidp.core.files import write_atomically
 from minidp.core.structure import Structure
 from minidp.data.crystals import is_lone
-from minidp.data.sampling import BATCH_ATOMS
 from minidp.evaluation.examples import bare_atoms, write_examples
 from minidp.evaluation.simulations import until
 from minidp.interfaces.ase import Calculator
@@ -237,11 +236,11 @@ class Learner:
         log.info(f"Round {self.round + 1}: {words}. {total}.")
         return len(labels.good) - before
 
-    def _config(self, training: dict[str, Any], model: Any = (), **data: Any) -> Config:
+    def _config(self, training: dict[str, Any], **data: Any) -> Config:
         given = self.settings
         sections = {
             "data": {"train": self.folder.path / "labels.extxyz", **data} | given.data,
-            "model": dict(model) | given.model,
+            "model": given.model,
             "training": given.training | training,
             "ops": given.ops,
             "output": self.folder.path / "training",
@@ -256,30 +255,27 @@ class Learner:
             atoms = sum(map(len, self.labels.good.frames))
             steps = (LAST_EPOCHS if last else ROUND_EPOCHS) * atoms // 64
             training = {"steps": max(LEAST_STEPS, steps)}
-        start, first, size = self.elapsed(), self._config({}), None
+        start, first = self.elapsed(), self._config({})
         if self.folder.best.exists():
             training["init_from"] = self.folder.best
-            size = getattr(self._load(self.folder.best).architecture, "radial_size", None)
             if not first.training.init_from:  # this is no fine-tuning
                 training |= {"learning_rate": first.training.learning_rate, "replay": 0}
-        elif not (first.training.init_from or self.costly):
-            periodic = any(atoms.pbc.any() for atoms in self.starts)
-            size = first.model.distilled_radial_size if periodic else None
-        finer = {"radial_size": size} if size and first.model.distilled_radial_size else {}
         if b" stress=" in self.labels.good.path.read_bytes():
             training |= {key: x for key, x in WEIGHTS.items() if key not in self.settings.training}
         # With one validation, the test's frames choose nothing.
         training |= {"validations": 1} | ({} if last else {"report": False})
         data: dict[str, Any] = {"valid_fraction": 0.01 * (len(self.labels.good) > 200)}
         data = {"valid": self.labels.test.path} if last and len(self.labels.test) else data
-        config = self._config(training, finer, **data)
+        config = self._config(training, **data)
         training_folder = RunFolder(Path(config.output))
         training_folder.remove()  # the last round's, whose model is saved
         model = run(config, None, [], resume=False, overwrite=True, quiet=True)
         model.origin |= credits_of(model.origin, *getattr(self._teacher, "origins", ()))
+        if self.labels.ours:  # a student has its teacher's energy zeros
+            model.origin["formulas"] = {model.heads[0]: self._teacher.potential.formulas}
         model.save(self.folder.best)
         row = model.origin["curve"][-1]
-        self._atom_seconds = row["seconds"] / row["step"] / BATCH_ATOMS
+        self._atom_seconds = row["seconds"] / row["step"] / first.model.batch_atoms
         setup = self.elapsed() - start - row["seconds"]
         self._setup_seconds = max(setup, 0) / max(len(self.labels.good), 500)
         self._save()

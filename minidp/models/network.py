@@ -46,6 +46,7 @@ class Network(nn.Module, ABC, Generic[A]):
         self.repulsion = Repulsion(model) if model.repulsion else None
         self.to(getattr(torch, model.precision))
         self._kernel_weights: dict[str, dict[str, Tensor]] = {}
+        self.joined: Tensor | None = None
 
     # ---- What a family provides
 
@@ -115,6 +116,15 @@ class Network(nn.Module, ABC, Generic[A]):
             own = self.get_submodule(readout).named_parameters(readout)
             self._kernel_weights[readout] = self.body() | dict(own)
         return self._kernel_weights[readout]
+
+    def join(self, names: list[str], flat: Tensor) -> Tensor | None:
+        """If `flat` holds just the kernels' weights, in this order, it takes their place in
+        autograd, whose work for each tensor is much of a small step."""
+        named = self.kernel_weights("fitting")
+        if named.keys() == set(names) and not (self.heads or self.dipoles):
+            self._kernel_weights["fitting"] = {name: named[name] for name in names}
+            self.joined = flat.detach().requires_grad_()
+        return self.joined
 
     @property
     def weight_count(self) -> int:

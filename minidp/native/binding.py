@@ -25,7 +25,8 @@ class Array(ctypes.Structure):
         """The caller keeps `tensor` alive. C++ checks shapes, but cannot see types."""
         if tensor.dtype != dtype or not (tensor.is_cpu and tensor.is_contiguous()):
             raise ValueError(f"the kernels need contiguous {dtype} on the CPU, not {tensor.dtype}")
-        *rows, columns = tensor.shape if tensor.dim() > 1 else (len(tensor), 1)
+        shape = tensor.shape
+        *rows, columns = shape if len(shape) > 1 else (*shape, 1)
         return cls(tensor.data_ptr(), math.prod(rows), columns)
 
 
@@ -82,6 +83,16 @@ class Batch(ctypes.Structure):
         ("frames", c_int64),
         *_fields(c_void_p, "atom_offsets energy energies forces strain gradient repulsions"),
         ("atom_strain", c_void_p),
+    )
+
+
+class Update(ctypes.Structure):
+    _fields_ = (
+        *_fields(c_void_p, "weights first second gradient scales rest average matrices"),
+        *_fields(c_int64, "matrix_count adam_start table_start table_width size threads"),
+        *_fields(c_double, "clip rate muon_decay adam_decay average_share"),
+        *_fields(c_double, "momentum beta1 beta2 epsilon step iterations"),
+        ("quintic", c_double * 3),
     )
 
 

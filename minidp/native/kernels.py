@@ -82,6 +82,7 @@ class NativeKernels:
         element_energies: Tensor | None,
         named: Mapping[str, Tensor],
         repulsion: binding.RepulsionTables,
+        joined: Tensor | None,
     ) -> list[Tensor]:
         """The first fields of an `Output`. They can be differentiated once by the tensors."""
         weights = self._packed
@@ -90,7 +91,8 @@ class NativeKernels:
         table = None if element_energies is None else element_energies.data_ptr()
         job = _Job(self, request, weights, binding.AddedTerms(table, repulsion))
         if torch.is_grad_enabled():
-            return _Passes.apply(job, nodes, element_energies, *named.values())
+            leaves = named.values() if joined is None else [joined]
+            return _Passes.apply(job, nodes, element_energies, *leaves)
         return job.predict(nodes)
 
     def run(self, function: str, given: binding.Call, job: "_Job", batch: binding.Batch) -> None:

@@ -41,3 +41,5 @@ def migrate(header: dict[str, Any], tensors: dict[str, Tensor], version: int) ->
             model["known_spins"] = _example_states(header, "spin", [1], range(2, 100))
         with suppress(KeyError, TypeError):  # the settings that its data was read with
             del header["origin"]["data"]["valid_every_group"]
+    if version < 5 and model["family"] == "equivariant":
+        model["radial_middle"] = 0.0

@@ -1,7 +1,13 @@
 """What a model file may say of how it was made. People publish these files."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
+from ase.symbols import Symbols
+
+from minidp.core.structure import Structure
 
 # Any other entry is left out, such as the structures and paths in files of formats up to 3.
 _PUBLIC = (
@@ -14,6 +20,7 @@ _PUBLIC = (
     "step",
     "curve",
     "lone_elements",
+    "formulas",
 )
 
 
@@ -22,6 +29,22 @@ def credits_of(*origins: Mapping[str, Any]) -> dict[str, Any]:
     every = [credit for origin in origins for credit in origin.get("credits", ())]
     distinct = [credit for index, credit in enumerate(every) if credit not in every[:index]]
     return {"credits": distinct} if distinct else {}
+
+
+def announce_mixed_zeros(
+    compositions: list[dict[str, int]], structures: Sequence[Structure]
+) -> None:
+    """Fine-tuning has moved the energy zeros, and only mixtures of these are on the new scale."""
+    for structure in structures:
+        own = Symbols(structure.numbers).formula.count()
+        rows = [[x.get(s, 0) for s in {**own, **compositions[0]}] for x in (own, *compositions)]
+        if np.linalg.matrix_rank(rows) > np.linalg.matrix_rank(rows[1:]):
+            warnings.warn(
+                "at this composition the energy mixes two zeros: the parent's, and that of the "
+                "fine-tuning data. Forces hold, and so do this model's own reaction energies. To "
+                "compare with DFT's totals, fine-tune on frames of each element alone too.",
+                stacklevel=2,
+            )
 
 
 def _without(settings: Any, key: str) -> dict[str, Any]:

@@ -31,7 +31,7 @@ from minidp.native.kernels import NativeKernels, Request
 from minidp.ops.dispatch import Ops
 from minidp.potential.forces import evaluate_in_torch
 from minidp.potential.novelty import CURE, novelties
-from minidp.potential.origin import public_origin
+from minidp.potential.origin import announce_mixed_zeros, public_origin
 from minidp.potential.results import Output, Prediction
 from minidp.potential.room import least_bytes
 
@@ -161,6 +161,11 @@ class Potential:
             self.trained_elements if own is None else [s for s in self.trained_elements if s in own]
         )
 
+    @property
+    def formulas(self) -> list[dict[str, int]]:
+        """If this head has two energy zeros: those whose mixtures are on its data's."""
+        return self.origin.get("formulas", {}).get(self.heads[self.head_index], [])
+
     def header(self) -> dict[str, Any]:
         return {"model": self.architecture.plain(), "trained_elements": self.trained_elements}
 
@@ -212,7 +217,9 @@ class Potential:
         if not self._strict:
             return
         model = self.architecture
-        require_known_states(structures, model, model.heads[self.head_index])
+        require_known_states(structures, model, head := model.heads[self.head_index])
+        if self.formulas:
+            announce_mixed_zeros(self.formulas, structures)
         if len(learnt := self.head_elements) == len(self.architecture.elements):
             return
         types, bonded = graph.types.numpy(), np.diff(graph.edge_offsets.numpy()) > 0
@@ -220,9 +227,9 @@ class Potential:
         guessed = bonded | (self.element_energies.cpu().numpy()[types] == 0)
         if len(atoms := np.flatnonzero(guessed & ~np.isin(self.elements, learnt)[types])):
             structure = structures[graph.atom_offsets.numpy().searchsorted(atoms[0], "right") - 1]
-            head = f"'s head {self.heads[self.head_index]}" if len(self.heads) > 1 else ""
+            whose = f"'s head {head.name}" if len(self.heads) > 1 else ""
             raise structure.error(
-                f"{self.source}{head} was never trained on {self.elements[types[atoms[0]]]} with "
+                f"{self.source}{whose} was never trained on {self.elements[types[atoms[0]]]} with "
                 "a neighbour. Train or fine-tune it on such frames."
             )
 
@@ -279,7 +286,9 @@ class Potential:
             if self.kernels:
                 repulsion = network.repulsion.tables() if network.repulsion else RepulsionTables()
                 weights = network.kernel_weights(readout)
-                results = self.kernels.evaluate(request, nodes, table, weights, repulsion)
+                results = self.kernels.evaluate(
+                    request, nodes, table, weights, repulsion, network.joined
+                )
             else:
                 results = evaluate_in_torch(network, self.ops, request, nodes, table)
         return Output(*results, descriptors=features)  # type: ignore[misc]

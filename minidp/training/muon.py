@@ -7,23 +7,20 @@ rest of a small step. This one iterates on the small Gram matrices, all of one s
 from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from minidp.native.library import call
-
-_QUINTIC = (3.4445, -4.7750, 2.0315)  # Muon's Newton–Schulz polynomial (Jordan et al., 2024)
-_ITERATIONS = 5
+QUINTIC = (3.4445, -4.7750, 2.0315)  # Muon's Newton–Schulz polynomial (Jordan et al., 2024)
+ITERATIONS = 5
 
 
 def _inverse_roots(grams: Tensor) -> Tensor:
     """Roughly G^(−1/2), for a stack of Gram matrices."""
-    a, b, c = _QUINTIC
+    a, b, c = QUINTIC
     trace = grams.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-24
     grams = grams / trace
     roots = None
-    for left in reversed(range(_ITERATIONS)):
+    for left in reversed(range(ITERATIONS)):
         factor = torch.baddbmm(grams, grams, grams, beta=b, alpha=c)
         factor.diagonal(dim1=1, dim2=2).add_(a)
         roots = factor * trace.rsqrt() if roots is None else torch.bmm(roots, factor)
@@ -47,13 +44,3 @@ def orthogonalize(matrices: Sequence[Tensor]) -> list[Tensor]:
             root = stack if matrix.dim() == 3 else stack[0]
             results[index] = matrix @ root if matrix is matrices[index] else root @ matrix.mT
     return results
-
-
-def orthogonalize_natively(stack: Tensor, instruction_set: str) -> Tensor:
-    """The same, in place, for a contiguous stack of square matrices: two to five times as fast."""
-    library = f"muon_{instruction_set}_{str(stack.dtype).removeprefix('torch.')}"
-    count, size, _ = stack.shape
-    threads = torch.get_num_threads()
-    arguments = stack.numpy(), count, size, np.array(_QUINTIC), _ITERATIONS, threads
-    call("orthogonalize", *arguments, library=library)
-    return stack

@@ -2,6 +2,7 @@
 
 All weights live in one flat tensor, and so does each kind of state. On a small batch, torch.optim's
 work for each tensor took a third as long as the kernels, and importing it takes over a second.
+Where the native kernels run, `cpp/muon/muon.cpp` does the same in one call.
 """
 
 import math
@@ -15,7 +16,9 @@ from torch import Tensor
 from minidp.config import TrainingConfig
 from minidp.core.errors import InputError
 from minidp.models.network import Network
-from minidp.training.muon import orthogonalize, orthogonalize_natively
+from minidp.native.binding import Update
+from minidp.native.library import call
+from minidp.training.muon import ITERATIONS, QUINTIC, orthogonalize
 from minidp.training.ranks import Ranks
 
 ADAM_EPSILON = 1e-8
@@ -67,7 +70,6 @@ class Optimizer:
         self, network: Network[Any], config: TrainingConfig, native: str | None = None
     ) -> None:
         """`native` is the instruction set of the kernels, where they are in use."""
-        self.native = native
         self.config, named = config, _unfrozen(network, config.freeze)
         self.decay = config.weight_decay or 0.0
         kind_of = _kinds(network)
@@ -79,7 +81,6 @@ class Optimizer:
         self.first, self.second, self.gradient = (torch.zeros_like(self.flat) for _ in range(3))
         self.flat_average = self.flat.clone()
 
-        self.gradients = list(self._views(self.gradient).values())
         hidden = (w for name, w in self.weights.items() if kinds[name] == _HIDDEN)
         shapes = list(map(network.muon_shape, hidden))
         self.hidden_end = sum(shape.numel() for shape in shapes)
@@ -87,11 +88,30 @@ class Optimizer:
         self.hidden_gradients = _stacks(self.gradient[: self.hidden_end], shapes)
         self.table_start = sum(w.numel() for name, w in named.items() if kinds[name] != _TABLE)
         self.scales = torch.ones_like(self.flat)  # of each weight's steps
-        self.rest = self.flat.new_zeros(())  # what hidden weights decay towards
+        self.rest = self.flat.new_zeros(self.hidden_end)  # what hidden weights decay towards
         self.hidden_scales = _stacks(self.scales[: self.hidden_end], shapes)
         self.states = self.flat, self.first, self.second, self.gradient, self.scales
         views = [self._views(state) for state in self.states]
         self.tables = [[v[name] for v in views] for name in named if kinds[name] == _TABLE]
+        self.adam_start = self.hidden_end if config.optimizer == "muon" else 0
+
+        self.leaves, self.gradients = list(self.weights.values()), list(views[3].values())
+        self._library = f"muon_{native}_{network.model.precision}"
+        self._update = self._describe(network.model.embedding_dim) if native else None
+        body = [name for name in self.weights if kinds[name] != _TABLE]
+        if native and (joined := network.join(body, self.flat[: self.table_start])) is not None:
+            self.leaves[: len(body)] = [joined]
+            self.gradients[: len(body)] = [self.gradient[: self.table_start]]
+
+    def _describe(self, table_width: int) -> Update:
+        stacks = [w.view(-1, *w.shape[-2:]) for w in self.hidden if self.adam_start]
+        self._matrices = torch.tensor([(m.storage_offset(), *m.shape) for w in stacks for m in w])
+        arrays = *self.states, self.rest, self.flat_average, self._matrices
+        sizes = len(self._matrices), self.adam_start, self.table_start, table_width, len(self.flat)
+        update = Update(*(x.data_ptr() for x in arrays), *sizes)
+        update.momentum, update.iterations, update.quintic = MUON_MOMENTUM, ITERATIONS, QUINTIC
+        (update.beta1, update.beta2), update.epsilon = self.config.adam_betas, ADAM_EPSILON
+        return update
 
     def follow(self, parent: Network[Any]) -> None:
         """Scale the steps to a parent's tensors, whose sizes may differ a thousandfold. With
@@ -103,7 +123,7 @@ class Optimizer:
             view.fill_((sizes.get(name, usual) / usual).clamp(min=LEAST_SCALE))
         if self.config.replay:
             flat = torch.cat([old[name].flatten() for name in self.weights if name in old])
-            self.rest = flat[: self.hidden_end]
+            self.rest.copy_(flat[: self.hidden_end])
 
     def _views(self, flat: Tensor) -> dict[str, Tensor]:
         parts = flat.split([weight.numel() for weight in self.weights.values()])
@@ -123,31 +143,38 @@ class Optimizer:
             self.gradient.zero_()
             loss = self.flat.new_zeros((), dtype=torch.float64)
         else:
-            found = torch.autograd.grad(loss, list(self.weights.values()), materialize_grads=True)
+            found = torch.autograd.grad(loss, self.leaves, materialize_grads=True)
             torch._foreach_copy_(
                 self.gradients, [g.to_dense() if g.is_sparse else g for g in found]
             )
         norm = ranks.add_up(self.gradient).norm().double()
         outcome = torch.stack([ranks.add_up(loss.detach()), norm])
-        if config.clip_norm:
-            self.gradient *= (torch.full_like(norm, config.clip_norm) / norm).clamp_(max=1)
+        # A short memory at first, or the random start would linger in a short run's average.
+        share = 1 - min(config.average_decay, steps_done / (steps_done + 10))
+        if update := self._update:
+            update.clip = min(1, (config.clip_norm or math.inf) / (float(norm) or 1))
+            update.rate, update.step, update.average_share = rate, step, share
+            update.muon_decay, update.threads = min(1, rate * self.decay), torch.get_num_threads()
+            update.adam_decay = rate * self.decay * (config.optimizer == "adamw")
+            call("update", update, library=self._library)
+        else:
+            self._update_in_torch(norm, rate, step)
+            self.flat_average.lerp_(self.flat, share)
+        # A change through `flat` does not count as theirs, and the kernels go by that count.
+        torch.autograd.graph.increment_version(self.weights.values())
+        return outcome
 
-        if muon := config.optimizer == "muon":
+    def _update_in_torch(self, norm: Tensor, rate: float, step: int) -> None:
+        if limit := self.config.clip_norm:
+            self.gradient *= (torch.full_like(norm, limit) / norm).clamp_(max=1)
+        if self.adam_start:
             self._muon(rate)
-        span = slice(self.hidden_end if muon else 0, self.table_start)
-        self._adam([state[span] for state in self.states], rate, step)
+        self._adam([state[self.adam_start : self.table_start] for state in self.states], rate, step)
         for table in self.tables:  # only the batch's rows move, so an absent element keeps its own
             moves, before = table[3].any(1, keepdim=True), torch.stack(table[:3])
             self._adam(table, rate, step)
             for state, old in zip(table, before, strict=False):
                 torch.where(moves, state, old, out=state)
-        # A change through `flat` does not count as theirs, and the kernels go by that count.
-        torch.autograd.graph.increment_version(self.weights.values())
-
-        # A short memory at first, or the random start would linger in a short run's average.
-        decay = min(config.average_decay, steps_done / (steps_done + 10))
-        self.flat_average.lerp_(self.flat, 1 - decay)
-        return outcome
 
     def _adam(self, states: list[Tensor], rate: float, step: int) -> None:
         (weight, first, second, gradient, scale), betas = states, self.config.adam_betas
@@ -163,20 +190,10 @@ class Optimizer:
         self.flat[: self.hidden_end].lerp_(self.rest, min(1, rate * self.decay))
         momentum.lerp_(gradient, 1 - MUON_MOMENTUM)
         gradient.lerp_(momentum, MUON_MOMENTUM)  # Nesterov's look ahead
-        updates = self._orthogonal(self.hidden_gradients)
+        updates = orthogonalize(self.hidden_gradients)
         for weight, update, scale in zip(self.hidden, updates, self.hidden_scales, strict=True):
             # Scaled to the size of Adam's steps, so that one learning rate serves both.
             weight.addcmul_(update, scale, value=-rate * 0.2 * max(weight.shape[-2:]) ** 0.5)
-
-    def _orthogonal(self, gradients: list[Tensor]) -> list[Tensor]:
-        if not self.native:
-            return orthogonalize(gradients)
-        square = [g.dim() == 3 and g.shape[1] == g.shape[2] for g in gradients]
-        others = iter(orthogonalize([g for g, s in zip(gradients, square, strict=True) if not s]))
-        return [
-            orthogonalize_natively(g, self.native) if s else next(others)
-            for g, s in zip(gradients, square, strict=True)
-        ]
 
     def state(self) -> dict[str, Tensor]:
         """Views by the weights' names, so that a checkpoint does not depend on their order."""

@@ -162,6 +162,7 @@ class Snapshots:
         return {
             "made_by": f"minidp {version('minidp')}",
             **credits_of(parent.origin if parent else {}),
+            "formulas": parent.origin.get("formulas", {}) if parent else {},
             "data": self.trainer.config.data.plain(exclude_none=True),
             "frames": len(self.trainer.train),
             "lone_elements": sorted(pinned.union(lone_elements(self.trainer.train.frames))),

@@ -321,6 +321,131 @@ def test_npt_conserves_its_energy(lammps, tmp_path, family):
 
 FLUX = """compute k all ke/atom\ncompute e all pe/atom\ncompute s all stress/atom NULL virial
 compute j all heat/flux k e s\n"""
+CENTROID_FLUX = FLUX.replace("stress/atom", "centroid/stress/atom")
+
+
+@pytest.mark.parametrize(
+    ("name", "ranks", "pair"),
+    [(name, 1, PAIR) for name in MODELS if "one layer" in name]
+    + [("equivariant, one layer", 4, HYBRID.replace("model", "model model") + "Cu H O\n")],
+)
+def test_heat_flux_is_the_motion_of_the_centre_of_energy(lammps, tmp_path, name, ranks, pair):
+    saved(tmp_path / "model", **MODELS[name])
+    atoms = triclinic((2, 2, 2))
+    atoms.pbc = False
+    atoms.center(vacuum=3)
+    script = "velocity all create 3000 1\ntimestep 1e-7\nfix m all nve\n" + CENTROID_FLUX
+    for axis in "xyz":
+        script += f"variable {axis} atom {axis}*(c_k+c_e)\n"
+    script += "compute centre all reduce sum v_x v_y v_z\n"
+    script += 'fix out all ave/time 1 1 1 c_centre[*] c_j[*] file rows format " %.17g"\nrun 2'
+    lammps(atoms, pair + script, ranks)
+    before, now, after = np.loadtxt(tmp_path / "rows")[:, 1:]
+    flux, carried = now[3:6], now[6:]
+    assert_allclose(flux, (after - before)[:3] / 2e-7, rtol=1e-4, atol=1e-5 * abs(flux).max())
+    assert abs(flux - carried).max() > 0.02 * abs(flux).max()
+
+
+def test_periodic_heat_flux_is_the_same_on_any_ranks(lammps, tmp_path):
+    def flux(ranks):
+        script = "velocity all create 3000 1 loop all\n" + CENTROID_FLUX
+        script += 'fix out all ave/time 1 1 1 c_j[*] file rows format " %.17g"\nrun 0'
+        lammps(triclinic(), PAIR + script, ranks)
+        return np.loadtxt(tmp_path / "rows")
+
+    saved(tmp_path / "model", **MODELS["equivariant, one layer"])
+    assert_allclose(flux(4), flux(1), rtol=1e-9)
+    assert "Use centroid/stress/atom" in lammps(triclinic(), PAIR + FLUX + "run 0", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("words", "script", "double"),
+    [
+        ("", "run 0", True),
+        ("", "fix m all nve\nrun 2\nrun 0", True),
+        ("", "fix m all nve\nminimize 0 0 2 2", True),
+        ("", "fix m all nve\nfix n all numdiff 100 1e-6\nrun 1", True),
+        ("", "run 0\nfix m all nve\nrun 1", False),
+        ("precision single", "run 0", False),
+        ("precision double", "fix m all nve\nrun 1", True),
+    ],
+)
+def test_only_md_is_in_single_precision(lammps, tmp_path, words, script, double):
+    saved(tmp_path / "model", precision="float32", **EQUIVARIANT)
+    report = "\nwrite_dump all custom atoms.out id type x y z fx fy fz modify format float %.17g"
+    atoms = triclinic((1, 1, 1), crystal)
+    lammps(atoms, PAIR.replace("model", f"model {words}") + script + report)
+    atoms, rows = reported(tmp_path, atoms)
+    exact = minidp.load(tmp_path / "model", dtype="float64").predict(atoms).forces
+    error = abs(rows[:, 5:8] - exact).max()
+    assert error < 1e-11 if double else 1e-9 < error < 1e-4
+
+
+def test_fix_adapt_scales_everything(lammps, tmp_path):
+    potential, atoms = saved(tmp_path / "model", **EQUIVARIANT), triclinic()
+    script = PAIR + "variable part equal 0.25\nfix a all adapt 1 pair minidp scale * * v_part"
+    lammps(atoms, script + REPORT.format(more=""), 2)
+    assert_matches(tmp_path, atoms, minidp.Calculator(potential), 1e-8, 4, 4 * units.bar)
+    partly = script.replace("scale * *", "scale 1 1") + "\nrun 0"
+    assert "the same for all of its types" in lammps(atoms, partly, fails=True)
+
+
+BONDS = """
+clear
+atom_style full
+atom_modify map yes
+units metal
+region b block 0 14 0 14 0 14
+create_box 3 b bond/types 1 extra/bond/per/atom 2 extra/special/per/atom 2
+mass 1 63.546
+mass 2 1.008
+mass 3 15.999
+molecule w water.mol
+bond_style zero
+bond_coeff *
+"""
+WATER = "water\n3 atoms\n2 bonds\n\nCoords\n\n1 0 0 0\n2 0.76 0.59 0\n3 -0.76 0.59 0\n\n"
+WATER += "Types\n\n1 3\n2 2\n3 2\n\nBonds\n\n1 1 1 2\n2 1 1 3\n"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        PAIR + "region in block 3 11 3 11 3 11\nfix d all deposit 1 0 1 7 region in mol w\nrun 2",
+        "create_atoms 0 single 5 5 5 mol w 1\n" + PAIR + "special_bonds lj/coul 0 0 0",
+        "create_atoms 0 single 5 5 5 mol w 1\n" + PAIR + "delete_bonds all bond 1",
+    ],
+    ids=["inserted", "weights of 0", "turned off"],
+)
+def test_bonds_hide_no_neighbour(lammps, tmp_path, script):
+    potential, atoms = saved(tmp_path / "model", **EQUIVARIANT), triclinic()
+    (tmp_path / "water.mol").write_text(WATER)
+    log = lammps(
+        atoms,
+        BONDS + script + '\nprint "@ $(pe:%.15g)"' * ("run" in script) + REPORT.format(more=""),
+    )
+    atoms.pbc = False
+    water, rows = reported(tmp_path, atoms)
+    expected = potential.predict(water)
+    assert_allclose(rows[:, 5:8], expected.forces, atol=1e-8)
+    if "run" in script:  # the bonds came in the middle of it
+        assert float(log.split("\n@ ")[1].split()[0]) == pytest.approx(expected.energy, abs=1e-8)
+
+
+def test_a_classical_molecule_keeps_its_exclusions(lammps, tmp_path):
+    saved(tmp_path / "model", **EQUIVARIANT)
+    (tmp_path / "water.mol").write_text(WATER)
+    script = """create_atoms 0 single 5 5 5 mol w 1
+    create_atoms 1 single 5 5 8
+    set type 2 charge 0.4
+    set type 3 charge -0.8
+    pair_style hybrid minidp model lj/cut/coul/cut 6
+    pair_coeff * * minidp Cu NULL NULL
+    pair_coeff * 2*3 lj/cut/coul/cut 0.001 1.0
+    run 0
+    print "@ $(ecoul)"
+    """
+    assert abs(float(lammps(triclinic(), BONDS + script).split("\n@ ")[1].split()[0])) < 1e-12
 
 
 @pytest.mark.parametrize(
@@ -335,7 +460,9 @@ compute j all heat/flux k e s\n"""
         (PAIR.replace(" O", ""), {}, "each of the 3 atom types"),
         (PAIR, {"units": "lj"}, "Use units metal or real"),
         (PAIR, {"before": "newton off"}, "Use newton on"),
-        (PAIR + FLUX, {}, "heat/flux would be wrong"),
+        (PAIR + FLUX, {}, "model.preset=small"),
+        (PAIR + CENTROID_FLUX, {}, "model.preset=small"),
+        (PAIR.replace("model", "model precision half"), {}, "[precision single|double]"),
         (PAIR + "set atom 7*8 x 2 y 2 z 2\n", {}, "step 0, atom 7: another atom is at the same"),
     ],
 )
@@ -348,7 +475,7 @@ def test_a_nan_names_its_atom(lammps, tmp_path):
     potential = random_potential(precision="float32")
     potential.network.type_embedding.table.data[0] = 1e30
     potential.save(tmp_path / "model")
-    output = lammps(triclinic(), PAIR + "run 0", 2, fails=True)
+    output = lammps(triclinic(), PAIR + "fix m all nve\nrun 1", 2, fails=True)
     assert "step 0, atom " in output and "NaN" in output
 
 
@@ -376,6 +503,27 @@ def test_a_plugin_for_another_release(lammps, tmp_path):
     other = build_plugin(tmp_path, [headers, wheel_headers()[1]])
     output = lammps(triclinic(), "", 2, fails=True, plugin=other)
     assert "built for LAMMPS release 20230802, and this is 20250722" in output
+
+
+def test_the_plugin_builds_as_c_plus_plus_20(lammps, tmp_path, monkeypatch):
+    """As LAMMPS's headers of 2026 need. Its fmt differs too, so the plugin must use none."""
+    potential = saved(tmp_path / "model", **EQUIVARIANT)
+    monkeypatch.setenv("CXXFLAGS", "-std=c++20 -include " + str(tmp_path / "is20.h"))
+    (tmp_path / "is20.h").write_text("static_assert(__cplusplus > 201703L);")
+    built = build_plugin(tmp_path, wheel_headers())
+    assert b"fmt" not in subprocess.check_output(["nm", "--dynamic", "--undefined-only", built])
+    lammps(triclinic(), PAIR + REPORT.format(more=""), plugin=built)
+    assert_matches(tmp_path, triclinic(), minidp.Calculator(potential))
+
+
+def test_the_green_kubo_example(plugin, tmp_path):
+    saved(tmp_path / "model", elements=["Si"], layers=1, **EQUIVARIANT)
+    command = [LAMMPS_WHEEL / "bin/lmp", "-in", ROOT / "examples/green_kubo.lammps"]
+    (tmp_path / "p.so").symlink_to(plugin)
+    settings = {"model": "model", "plugin": "p.so", "cells": 2, "settle": 5, "steps": 50, "lags": 2}
+    command += [word for key, x in settings.items() for word in ("-var", key, str(x))]
+    output = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert float(output.split("\nkappa = ")[1].split()[0]) > 0
 
 
 def test_the_example_with_the_wheels_own_headers(tmp_path, monkeypatch):

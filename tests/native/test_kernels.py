@@ -47,6 +47,7 @@ MODELS |= {
         "scalars between layers": {"degree": 1, "node_degree": 0, "correlation": 2},
         "wide": {"node_dim": 83, "radial_size": 32, "activation": "silut:0.5"},
         "conditioned": CONDITIONED | {"activation": "tanh"},
+        "as medium": {"node_dim": 32, "node_degree": 0, "radial_size": 19, "radial_middle": 3.0},
     }.items()
 }
 MODELS |= {

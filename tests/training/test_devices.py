@@ -54,6 +54,7 @@ def trainer_on(device, folder, family, kernels, options):
 
 @pytest.mark.parametrize("options", OPTIONS)
 @pytest.mark.parametrize("kernels", KERNELS)
+@pytest.mark.slow
 def test_no_step_waits_for_the_device(tmp_path, monkeypatch, family, kernels, options):
     skip_without(kernels, family)
     trainer, events = trainer_on(torch.device("meta"), tmp_path, family, kernels, options), []

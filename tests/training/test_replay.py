@@ -138,6 +138,19 @@ def test_a_small_shift_of_a_zero_is_announced(tmp_path, parent):
         minidp.train(tuning(tmp_path, parent, frames("Cu4", 5, Cu=-0.2), ["Ni"], steps=0))
 
 
+@pytest.mark.filterwarnings("ignore:the data's energy zeros")
+def test_a_model_with_two_zeros_says_so_where_it_mixes_them(tmp_path, parent):
+    data = frames("Cu2Ni2", 6, Ni=-12, Cu=-19)
+    child = minidp.train(tuning(tmp_path, parent, data, steps=0))
+    (later := tmp_path / "later").mkdir()
+    grandchild = minidp.train(tuning(later, child, data, steps=0))
+    for model in (child, grandchild):
+        with pytest.warns(UserWarning, match="mixes two zeros"):
+            model.predict(cell("Cu3Ni", 1))
+        with warnings.catch_warnings(action="error"):
+            model.predict(cell("Cu2Ni2", 1) * 2)
+
+
 def test_a_head_with_no_data_keeps_its_own_elements(tmp_path):
     heads = [{"name": "metal", "elements": ["Cu"]}, {"name": "water", "elements": ["H", "O"]}]
     random_potential(heads=heads).save(tmp_path / "parent")

@@ -18,12 +18,13 @@ from minidp.data.dataset import label_rows
 from minidp.evaluation.metrics import batch_loss
 from minidp.native.library import instruction_sets
 from minidp.potential import Potential
-from minidp.training.muon import orthogonalize, orthogonalize_natively
+from minidp.training.muon import orthogonalize
 from minidp.training.optimizer import Optimizer
 from minidp.training.ranks import Ranks
 from minidp.training.schedule import learning_rate
 from minidp.training.setup.defaults import complete_settings
 from tests.helpers import (
+    CONDITIONED,
     SHARED,
     alloy,
     assert_same,
@@ -58,6 +59,7 @@ def test_it_learns_unseen_frames(tmp_path, family, optimizer):
 
 @needs_shared
 @needs_native
+@pytest.mark.slow
 def test_400_steps_on_silicon(tmp_path):
     config = {"data": {"train": SHARED / "data/silicon/train.extxyz"}, "output": tmp_path}
     potential = minidp.train(config, ["training.steps=400", "training.validations=1"])
@@ -324,11 +326,19 @@ def test_orthogonalize_keeps_directions_and_evens_out_sizes():
 
 
 @pytest.mark.parametrize("instruction_set", instruction_sets())
-@pytest.mark.parametrize("size", [1, 11, 32, 83])
-def test_native_orthogonalization_matches_torchs(instruction_set, size):
-    stack = torch.randn(5, size, size, generator=torch.Generator().manual_seed(0))
-    stack[2] = 0
-    (expected,) = orthogonalize([stack.double()])
-    for dtype, tolerance in [(torch.float64, 1e-9), (torch.float32, 1e-3)]:
-        result = orthogonalize_natively(stack.to(dtype, copy=True), instruction_set)
-        torch.testing.assert_close(result.double(), expected, atol=tolerance, rtol=0)
+@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
+@pytest.mark.parametrize(("precision", "tolerance"), [("float64", 1e-10), ("float32", 1e-4)])
+def test_the_native_update_matches_torchs(family, instruction_set, optimizer, precision, tolerance):
+    def updated(native):
+        network = random_potential(family=family, precision=precision, **CONDITIONED).network
+        settings = TrainingConfig(optimizer=optimizer, weight_decay=0.5, clip_norm=9, replay=0.1)
+        own = Optimizer(network, settings, native)
+        own.follow(random_potential(family=family, precision=precision, **CONDITIONED).network)
+        for step in range(3):
+            slopes = torch.randn(len(own.flat), generator=torch.Generator().manual_seed(step))
+            slopes[-network.model.embedding_dim :] *= step == 1  # a table's row that is absent
+            weights = torch.cat([leaf.flatten() for leaf in own.leaves])
+            own.step((weights * slopes * 10.0**-step).sum(), 0.01, step, Ranks(torch.device("cpu")))
+        return own.state() | own.weights
+
+    torch.testing.assert_close(updated(instruction_set), updated(None), atol=tolerance, rtol=0)

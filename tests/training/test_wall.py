@@ -26,7 +26,8 @@ def wells(potential, crystal):
 def test_squeezed_copies_fill_the_wells_that_the_data_leaves(tmp_path, monkeypatch):
     """A perfect crystal says nothing of what is inside, where this parent falls steeply."""
     crystal = labelled(bulk("Cu", a=3.59, cubic=True))
-    parent = random_potential(None, 8, "equivariant", elements=["Cu"], layers=1, energy_scale=100.0)
+    steep = {"elements": ["Cu"], "layers": 1, "energy_scale": 100.0, "radial_middle": 0}
+    parent = random_potential(None, 8, "equivariant", **steep)
     parent.network.repulsion.contact_distances.fill_(1.7)
     parent.network.repulsion.crowding[:] = torch.tensor([1.32, 0.005])
     parent.save(tmp_path / "parent")

@@ -88,7 +88,9 @@ class DPA3Config(_Keys, ModelConfig):
         usual = max(super().choose_reach(density).cutoff, self.angle_cutoff or 0)
         return Reach(self.cutoff or usual, self.max_edges)
 
-    def data_defaults(self, density: float, mean_edges: Callable[[Reach], float]) -> dict[str, Any]:
+    def data_defaults(
+        self, density: float, mean_edges: Callable[[Reach], float], bond: float
+    ) -> dict[str, Any]:
         cutoff = self.choose_reach(density).cutoff
         usual = min(radius_holding(ANGLE_EDGES, density, ANGLE_CUTOFF_LIMITS), cutoff)
         angle_cutoff = self.angle_cutoff or usual

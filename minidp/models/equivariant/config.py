@@ -1,18 +1,23 @@
 """The equivariant family's keys in the `model` section, and its presets."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from minidp.config.model import Architecture, Family, ModelConfig
+from minidp.config.model import Architecture, Family, ModelConfig, radius_holding
 from minidp.config.section import Section
+from minidp.core.structure import Reach
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "small": {"layers": 1, "node_dim": 16, "fitting_dims": [16], "radial_size": 12},
+    "small": {"layers": 1, "node_dim": 16, "fitting_dims": [16], "radial_size": 10},
     "medium": {"layers": 2, "node_dim": 32, "fitting_dims": []},
     "large": {"layers": 3, "node_dim": 48, "fitting_dims": [], "node_degree": 1},
 }
+DEEP_EDGES = 30  # a second layer sees further
+Length = Annotated[float, Field(ge=0.1, le=30)]
+Middle = Annotated[float, Field(ge=0, le=6)]
 
 
 class _Keys(Section):
@@ -24,9 +29,7 @@ class _Keys(Section):
     correlation: Annotated[int, Field(ge=2, le=4)] = 3
     """How many sums over neighbours a layer multiplies together."""
     radial_size: Annotated[int, Field(ge=1, le=32)] = 8
-    """Chebyshev polynomials of 2 exp(−r / `radial_length`) − 1."""
-    radial_length: Annotated[float, Field(ge=0.1, le=30)] = 2.0
-    """In Å. A longer one resolves more detail far from an atom, and less near it."""
+    """Chebyshev polynomials of a function that falls with the distance."""
 
 
 class EquivariantConfig(_Keys, ModelConfig):
@@ -36,7 +39,22 @@ class EquivariantConfig(_Keys, ModelConfig):
     decay_scale = 0.1  # its symmetry leaves less room to learn noise
     relaxed_energy_scale = 0.1  # or it fits such energies with forces that are not there
     relaxed_noise = 0.4
-    distilled_radial_size = 20  # with a preset's own, forces on tungsten are twice as far off
+    batch_atoms = 128  # on fewer, most of a step would be Python's
+
+    radial_length: Length | None = None
+    """In Å: the width of the range that they resolve. Default: 2 where the data has bonds under
+    1.3 Å, down to 0.7 where it has none under 2.1 Å."""
+    radial_middle: Middle | None = None
+    """In Å: about the middle of that range. Default: from 0 to 3.2 over the same bonds."""
+
+    def choose_reach(self, density: float) -> Reach:
+        edges = self.usual_edges if self.layers == 1 else DEEP_EDGES
+        return Reach(self.cutoff or radius_holding(edges, density, self.cutoff_limits))
+
+    def data_defaults(self, density: float, mean_edges: Any, bond: float) -> dict[str, Any]:
+        """A metal's forces vary quickly far out. A molecule's do not, and it would learn noise."""
+        share = min(max((bond - 1.3) / 0.8, 0), 1)
+        return {"radial_length": round(2 - 1.3 * share, 2), "radial_middle": round(3.2 * share, 2)}
 
     @classmethod
     def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -48,6 +66,13 @@ class EquivariantConfig(_Keys, ModelConfig):
 
 
 class EquivariantArchitecture(_Keys, Architecture):
+    radial_length: Length = 2.0
+    radial_middle: Middle = 0.0
+
+    @property
+    def radial_skew(self) -> float:
+        return math.exp(-self.radial_middle / self.radial_length)
+
     def degree_before(self, layer: int) -> int:
         """Of the features that enter this layer. The first and the last ones are scalars."""
         return self.node_degree if 0 < layer < self.layers else 0

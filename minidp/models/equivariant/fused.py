@@ -64,7 +64,7 @@ def sum_neighbors(
     sent: tl.tensor,  # (atoms, WIDTH)
     sums: tl.tensor,  # (atoms, PARTS, WIDTH)
     tangent: tl.tensor,  # (edges, 3)
-    numbers: tl.tensor,  # the cutoff, the radial length, the norm, then the linear factors
+    numbers: tl.tensor,  # the cutoff, the radial length, the norm, the skew, the linear factors
     owners: tl.tensor,
     neighbors: tl.tensor,
     order: tl.tensor,  # of the edges, by their far ends
@@ -86,6 +86,7 @@ def sum_neighbors(
     c = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)[None, None, None, :]
     start, stop = tl.load(offsets + run, run < count, 0), tl.load(offsets + run + 1, run < count, 0)
     cutoff, length, norm = tl.load(numbers), tl.load(numbers + 1), tl.load(numbers + 2)
+    skew = tl.load(numbers + 3)
     at, inside = m * WIDTH + c, (m < PARTS) & (c < WIDTH)
     total = tl.full((RUNS, SLOTS, COMPONENTS, CHANNELS), 0, norm.dtype)
     done, longest = 0, tl.max(stop - start)
@@ -98,17 +99,14 @@ def sum_neighbors(
         x, y, z = tl.load(d, real, 1), tl.load(d + 1, real, 0), tl.load(d + 2, real, 0)
         r = tl.sqrt(x * x + y * y + z * z)
         x, y, z = x / r, y / r, z / r
-        harmonic, by_x, by_y, by_z = _harmonics(numbers + 3 + 12 * m, x, y, z, r)
+        harmonic, by_x, by_y, by_z = _harmonics(numbers + 4 + 12 * m, x, y, z, r)
 
         # Chebyshev's recurrence holds with the envelope included. Slopes are by r.
-        u, t, scale = (
-            2 * tl.exp(-r / length) - 1,
-            tl.minimum(r / cutoff, 1),
-            tl.where(real, norm, 0),
-        )
+        decay, t, scale = tl.exp(-r / length), tl.minimum(r / cutoff, 1), tl.where(real, norm, 0)
+        over = 1 / (skew + (1 - skew) * decay)
+        u, u_slope = 2 * decay * over - 1, -2 * (decay * over) * (skew * over) / length
         b = scale * (1 - t) * (1 - t) * (1 - t) * (1 + t * (3 + t * (6 + t * (10 + 15 * t))))
         b_slope = -105 * scale * t * t * t * t * (1 - t) * (1 - t) / cutoff
-        u_slope = -(u + 1) / length
         before, before_slope, f, f_slope = u * b, u * b_slope + u_slope * b, 0, 0
         for n in tl.static_range(BASIS):
             if MISSING == RADIAL:
@@ -266,8 +264,8 @@ class FusedProducts(Products):
     def __init__(self, vectors: Tensor, edges: Layout, model: EquivariantArchitecture) -> None:
         self.vectors = vectors.contiguous().view_as(vectors)  # not a leaf, for `wanted`
         self.neighbors, self.model = edges.neighbors, model
-        numbers = model.cutoff, model.radial_length, model.edge_norm**-0.5, *_LINEAR_FACTORS
-        self.numbers = constant(numbers, vectors.dtype, vectors.device)
+        numbers = model.cutoff, model.radial_length, model.edge_norm**-0.5, model.radial_skew
+        self.numbers = constant(numbers + _LINEAR_FACTORS, vectors.dtype, vectors.device)
 
     def sum_neighbors(self, radial: Mix, sent: Tensor) -> Tensor:
         weights = repeat_degrees(radial.weight.transpose(0, 1)).repeat(1, 1, sent.shape[1])

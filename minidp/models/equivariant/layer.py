@@ -13,7 +13,8 @@ from minidp.ops.layout import Layout
 
 
 def radial_basis(r: Tensor, model: EquivariantArchitecture) -> Tensor:
-    x, t = 2 * torch.exp(-r / model.radial_length) - 1, (r / model.cutoff).clamp(max=1)
+    decay, t = torch.exp(-r / model.radial_length), (r / model.cutoff).clamp(max=1)
+    x = 2 * decay / (model.radial_skew + (1 - model.radial_skew) * decay) - 1
     # 1 − 21t⁵ + 35t⁶ − 15t⁷, without cancellation
     envelope = (1 - t) ** 3 * (1 + t * (3 + t * (6 + t * (10 + 15 * t))))
     chebyshev = [torch.ones_like(x), x]

@@ -10,7 +10,6 @@ from minidp.config import ModelConfig, TrainingConfig
 from minidp.core.targets import TARGETS
 from minidp.data import Frames, Sampler
 from minidp.data.composition import fit_composition
-from minidp.data.sampling import BATCH_ATOMS
 from minidp.training.schedule import MINUTES
 from minidp.training.setup.statistics import sampled_frames
 
@@ -59,7 +58,7 @@ def complete_settings(
         if config.given_weight(label) is None and frames.has(label):
             found[f"{label}_weight"] = weight
     if not (config.batch_size or config.batch_atoms or config.batch_min_atoms):
-        found["batch_atoms"] = max(BATCH_ATOMS, ATOMS_PER_ELEMENT * len(frames.elements))
+        found["batch_atoms"] = max(model.batch_atoms, ATOMS_PER_ELEMENT * len(frames.elements))
     if config.weight_decay is None:
         batched = config.model_copy(update=found)
         found["weight_decay"] = _weight_decay(batched, frames, model.decay_scale)

@@ -173,6 +173,9 @@ def choose_architecture(
         # Relaxed structures have no forces, and a few extreme ones would set the scale for all.
         "energy_scale": float(np.clip(statistics.rms_force, 0.3, 3.0)),
     }
-    defaults |= model.data_defaults(density, mean_edges)
+    found = map(data.neighbors, sampled_frames(data.frames))
+    nearest = np.concatenate([x.lengths[np.diff(x.owners, prepend=-1) > 0] for x in found])
+    bond = float(np.quantile(nearest, 0.1)) if len(nearest) else 0
+    defaults |= model.data_defaults(density, mean_edges, bond)
     given = model.plain(exclude_none=True, exclude={"preset"})
     return validate_architecture(defaults | given, "model")

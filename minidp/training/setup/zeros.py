@@ -8,6 +8,7 @@ from itertools import compress
 import numpy as np
 import torch
 from ase import Atoms
+from scipy.linalg import qr
 
 from minidp.core import log
 from minidp.core.errors import StructureError
@@ -60,8 +61,11 @@ def _shifts(gaps: Gaps, known: np.ndarray, refit: bool) -> np.ndarray:
     return shifts + rest if refit and any(abs(rest[t].mean()) > error for t, _ in gaps) else shifts
 
 
-def _announce(model: Potential, gaps: Gaps, moved: np.ndarray, known: np.ndarray) -> None:
-    """No data tells where the other zeros would be, so the user must know which they are."""
+def _announce(
+    model: Potential, gaps: Gaps, moved: np.ndarray, known: np.ndarray
+) -> list[dict[str, int]]:
+    """No data tells where the other zeros would be, so the user must know which they are. Where
+    there are two, it returns the compositions whose mixtures have the data's."""
 
     def names(mask: np.ndarray) -> str:
         return ", ".join(compress(model.elements, mask))
@@ -73,11 +77,14 @@ def _announce(model: Potential, gaps: Gaps, moved: np.ndarray, known: np.ndarray
         warnings.warn(
             f"the data's energy zeros differ from the parent's, and it does not fix those of "
             f"{doubtful}. Energies at other compositions than the data's will mix two zeros: "
-            "compare only those of equal composition, or add frames of each element alone.",
+            "compare them only with this model's own, or add frames of each element alone.",
             stacklevel=2,
         )
-    elif (unfixed & present & ~known).any() and (kept := names(unfixed & present & known)):
+        spanning = counts[qr(counts.T, pivoting=True, mode="r")[1][: np.linalg.matrix_rank(counts)]]
+        return [dict(zip(model.elements, row, strict=True)) for row in spanning.tolist()]
+    if (unfixed & present & ~known).any() and (kept := names(unfixed & present & known)):
         log.info(f"The parent's energy zeros stay for {kept}: the new elements take up the rest.")
+    return []
 
 
 def refit_zeros(
@@ -103,4 +110,7 @@ def refit_zeros(
         parent.element_energies = model.element_energies[: len(parent.elements)].clone()
         pinned = np.flatnonzero(np.isin(model.elements, list(given.energies if given else ())))
         fixed = [*gaps, *((row, 0.0) for row in pinned[:, None])]
-        _announce(model, fixed, known & (abs(shifts) > KNOWN_ERROR), known)
+        moved = known & (abs(shifts) > KNOWN_ERROR)
+        spanning = _announce(model, fixed, moved, known)
+        if moved.any():
+            parent.origin["formulas"][parent.chosen_head] = spanning

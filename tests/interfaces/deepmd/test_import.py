@@ -51,6 +51,7 @@ def test_same_numbers(tmp_path, kernels, case):
 
 
 @needs_shared
+@pytest.mark.slow
 def test_training_continues_from_an_imported_model(tmp_path):
     import_deepmd(CASES / "water-L6.pt").save(tmp_path / "L6.safetensors")
     data = ROOT / "data/water/test.extxyz"

@@ -146,6 +146,7 @@ def test_the_credit_outlasts_fine_tuning_and_resuming(published):
 def test_a_student_credits_its_teacher(published, monkeypatch):
     monkeypatch.setattr("minidp.workflows.learn._test", lambda *_: [])
     settings = {"model": {"preset": "small"}, "training": {"device": "cpu", "report": False}}
+    settings["data"] = {"trust_labels": True}  # the teacher's weights are random
     minidp.learn(
         bulk("Cu", cubic=True) * (2, 1, 1), NAME, minutes=0.02, output="student", **settings
     )
