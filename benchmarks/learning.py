@@ -15,7 +15,7 @@ import torch
 from ase import Atoms
 from ase.build import bulk
 from ase.io import read, write
-from common import hardware, number, print_table, seconds
+from common import hardware, number, print_table, seconds, spread
 
 import minidp
 from minidp.config.learning import TEACHER
@@ -68,12 +68,16 @@ def in_lammps(atoms: Atoms, kelvin: float, folder: Path, options: argparse.Names
     return f"{len(end)} atoms, at most {rows[:, 0].max():.0f} K, volume {growth:+.0%}, {state}"
 
 
-def speed(model: object, atoms: Atoms) -> float:
-    """Force calls in a second."""
-    atoms = supercell(atoms, 1024)
-    atoms.calc = minidp.Calculator(model)
-    rng = np.random.default_rng(0)
-    return 1 / seconds(lambda: (atoms.rattle(0.01, rng=rng), atoms.get_forces()), 5)
+def speed_over_teacher(model: object, atoms: Atoms) -> str:
+    """Of force calls through ASE, in turns."""
+    pair, rng = [supercell(atoms, 1024) for _ in range(2)], np.random.default_rng(0)
+    pair[0].calc, pair[1].calc = minidp.Calculator(model), minidp.Calculator(TEACHER)
+
+    def call(each: Atoms, repeats: int) -> float:
+        each.rattle(0.003, rng=rng)
+        return seconds(lambda: (each.translate(1e-4), each.get_forces()), repeats)
+
+    return spread([call(pair[1], 1) / call(pair[0], 15) for _ in range(9)][2:])
 
 
 def learn(name: str, preset: str, options: argparse.Namespace) -> None:
@@ -96,7 +100,7 @@ def measure(name: str, preset: str, options: argparse.Namespace) -> dict[str, st
     row["labels"] = number(minidp.load(folder).origin["frames"])
     row["energy RMSE (meV/atom)"] = number(1000 * errors["energy_rmse"])
     row["force RMSE (meV/Å)"] = number(1000 * errors["forces_rmse"])
-    row["speed over the teacher"] = number(speed(folder, atoms) / speed(TEACHER, atoms))
+    row["speed over the teacher"] = speed_over_teacher(folder, atoms)
     own, theirs = (Properties(atoms, minidp.Calculator(x), 600) for x in (folder, TEACHER))
     for key, value in theirs.values.items():
         row[key] = f"{own.values.get(key, np.nan):z.4g} / {value:z.4g}"

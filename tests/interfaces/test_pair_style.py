@@ -517,7 +517,7 @@ def test_the_plugin_builds_as_c_plus_plus_20(lammps, tmp_path, monkeypatch):
 
 
 def test_the_green_kubo_example(plugin, tmp_path):
-    saved(tmp_path / "model", elements=["Si"], layers=1, **EQUIVARIANT)
+    saved(tmp_path / "model", elements=["Si"], layers=1, energy_scale=0.01, **EQUIVARIANT)
     command = [LAMMPS_WHEEL / "bin/lmp", "-in", ROOT / "examples/green_kubo.lammps"]
     (tmp_path / "p.so").symlink_to(plugin)
     settings = {"model": "model", "plugin": "p.so", "cells": 2, "settle": 5, "steps": 50, "lags": 2}

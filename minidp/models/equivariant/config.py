@@ -11,11 +11,12 @@ from minidp.config.section import Section
 from minidp.core.structure import Reach
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "small": {"layers": 1, "node_dim": 16, "fitting_dims": [16], "radial_size": 10},
+    "small": {"layers": 1, "node_dim": 16, "fitting_dims": [16]},
     "medium": {"layers": 2, "node_dim": 32, "fitting_dims": []},
     "large": {"layers": 3, "node_dim": 48, "fitting_dims": [], "node_degree": 1},
 }
 DEEP_EDGES = 30  # a second layer sees further
+Size = Annotated[int, Field(ge=1, le=32)]
 Length = Annotated[float, Field(ge=0.1, le=30)]
 Middle = Annotated[float, Field(ge=0, le=6)]
 
@@ -28,8 +29,6 @@ class _Keys(Section):
     """The highest degree of the features that pass between layers, if there are several."""
     correlation: Annotated[int, Field(ge=2, le=4)] = 3
     """How many sums over neighbours a layer multiplies together."""
-    radial_size: Annotated[int, Field(ge=1, le=32)] = 8
-    """Chebyshev polynomials of a function that falls with the distance."""
 
 
 class EquivariantConfig(_Keys, ModelConfig):
@@ -41,6 +40,9 @@ class EquivariantConfig(_Keys, ModelConfig):
     relaxed_noise = 0.4
     batch_atoms = 128  # on fewer, most of a step would be Python's
 
+    radial_size: Size | None = None
+    """Chebyshev polynomials of a function that falls with the distance. Default: 8; with one layer,
+    12 to 10 over the bonds below."""
     radial_length: Length | None = None
     """In Å: the width of the range that they resolve. Default: 2 where the data has bonds under
     1.3 Å, down to 0.7 where it has none under 2.1 Å."""
@@ -54,7 +56,11 @@ class EquivariantConfig(_Keys, ModelConfig):
     def data_defaults(self, density: float, mean_edges: Any, bond: float) -> dict[str, Any]:
         """A metal's forces vary quickly far out. A molecule's do not, and it would learn noise."""
         share = min(max((bond - 1.3) / 0.8, 0), 1)
-        return {"radial_length": round(2 - 1.3 * share, 2), "radial_middle": round(3.2 * share, 2)}
+        return {
+            "radial_size": 8 if self.layers > 1 else round(12 - 2 * share),
+            "radial_length": round(2 - 1.3 * share, 2),
+            "radial_middle": round(3.2 * share, 2),
+        }
 
     @classmethod
     def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -66,6 +72,7 @@ class EquivariantConfig(_Keys, ModelConfig):
 
 
 class EquivariantArchitecture(_Keys, Architecture):
+    radial_size: Size = 8
     radial_length: Length = 2.0
     radial_middle: Middle = 0.0
 
