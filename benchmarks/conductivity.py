@@ -69,7 +69,7 @@ def main() -> None:
         options.folder = Path(folder)
         headers = options.lammps.glob("lib/*/*/lammps/include/*")
         build_plugin(folder, [*headers, options.lammps / "include"])
-        melt = EXAMPLE.read_text().partition("compute kinetic")[0]
+        melt = EXAMPLE.read_text().partition("fix move")[0]
         melt = melt.replace("0 ${cells}\ncreate_box", f"0 {SLABS}\ncreate_box")
         (options.folder / "gradient").write_text(melt + GRADIENT)
         steady = start(options, "gradient", model=model, steps=options.steps)

@@ -76,11 +76,11 @@ def metal(steps: int) -> None:
 
 
 def curves(data: Path, steps: int, plot: Path) -> None:
-    """From scratch gets ten times the steps, which take about as long."""
+    """From scratch gets five times the steps, which take about as long."""
     sets = [read(data / "silicon/train.extxyz", f"::{stride}") for stride in (43, 21, 5, 1)]
     runs = {
         "fine-tuned": {"init_from": PARENT, "steps": steps},
-        "from scratch": {"steps": 10 * steps},
+        "from scratch": {"steps": 5 * steps},
     }
     figure, counts, rows = Figure(figsize=(7, 3), layout="constrained"), list(map(len, sets)), []
     panels = figure.subplots(1, 2)
@@ -101,7 +101,7 @@ def curves(data: Path, steps: int, plot: Path) -> None:
 def main() -> None:
     parser, tasks = parser_for(__doc__), [*TIMED, "metal", "frames"]
     parser.add_argument("--tasks", nargs="+", choices=tasks, default=tasks)
-    parser.add_argument("--steps", type=int, default=200, help="for metal and frames")
+    parser.add_argument("--steps", type=int, default=400, help="for metal and frames")
     parser.add_argument("--plot", type=Path, default=Path(__file__).with_suffix(".png"))
     options = parser.parse_args()
     print(hardware())

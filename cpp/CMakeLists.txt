@@ -76,7 +76,7 @@ endforeach()
 find_path(json nlohmann/json.hpp PATH_SUFFIXES nlohmann_json/include NO_CACHE REQUIRED)
 include_directories(SYSTEM ${json})
 link_libraries(${CMAKE_DL_LIBS})
-add_compile_options(-ffp-contract=off)  # counting an atom's edges and listing them must round alike
+add_compile_options(-ffp-contract=off)  # so that every processor finds the same edges
 
 add_library(python MODULE python/digest.cpp python/passes.cpp python/search.cpp)
 install(TARGETS python DESTINATION ${libraries})

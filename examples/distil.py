@@ -25,10 +25,13 @@ teacher = minidp.train(
         "output": f"{options.output}/teacher",
     }
 )
+print("The teacher is ready. Learning from it.")
 atoms, folder = read(options.structure), f"{options.output}/student"
 student = minidp.learn(
     [atoms], teacher, minutes=options.minutes, model={"preset": "small"}, output=folder
 )
-(found,) = minidp.check(student, structures=[atoms], against=teacher)["simulations"]
-for name, row in found["table"].items():
-    print(f"{name}: {row['model']}, and the teacher's {row['against']}")
+result = minidp.check(student, structures=[atoms], against=teacher)
+for name, row in result["simulations"][0]["table"].items():
+    if None not in row.values():
+        print(f"{name}: {row['model']:z.4g}, and the teacher's {row['against']:z.4g}")
+print(f"{result['verdict']} The model is {student.source}")

@@ -97,7 +97,6 @@ class PairMinidp : public Pair {
         }
         std::fill_n(scale[0], size * size, 1);
         map_element2type(count - 2, words + 2);
-        keep_bonded_neighbors();
         map_types();
         warned = false;
     }
@@ -110,7 +109,6 @@ class PairMinidp : public Pair {
         if (!force->newton_pair)
             refuse("forces on ghost atoms must reach their owners. Use newton on.");
         check_heat_flux();
-        keep_bonded_neighbors();
         const auto& fixes = modify->get_fix_list();
         moving =
             std::any_of(fixes.begin(), fixes.end(), [](Fix* f) { return f->time_integrate; }) &&
@@ -131,6 +129,7 @@ class PairMinidp : public Pair {
 
     void compute(int eflag, int vflag) override {
         ev_init(eflag, vflag);
+        list_bonded_neighbors();
         exchanged = 0;
         const std::size_t all = atom->nlocal + atom->nghost;
         virials.assign(vflag_atom ? 9 * all : 0, 0);
@@ -248,6 +247,8 @@ class PairMinidp : public Pair {
             refuse(
                 "heat flux needs a model of one layer. Distil this one: minidp learn STRUCTURE "
                 "teacher=MODEL model.preset=small");
+        if (has_compute("^heat/flux/.*tally"))
+            refuse("a tally of pairs would miss its share of the flux. Use compute heat/flux.");
         // Which of them a flux reads is private to it.
         if (flux && has_compute("^stress/atom"))
             refuse(
@@ -255,13 +256,13 @@ class PairMinidp : public Pair {
                 "centroid/stress/atom in its place, everywhere.");
     }
 
-    // LAMMPS leaves a pair whose weights are both 0 out of every list, even if its bond comes
-    // later.
-    void keep_bonded_neighbors() const {
-        for (int k = 1; atom->molecular && k <= 3; ++k) {
-            if (force->special_lj[k] == 0 && force->special_coul[k] == 0)
-                force->special_coul[k] = 1e-50;
-        }
+    // Each run starts by leaving the pairs whose special_bonds are 0 out of every list, also if
+    // their bond comes later. With a flag of 2 they stay, marked, as they do for Ewald sums.
+    void list_bonded_neighbors() const {
+        int *first = neighbor->special_flag + 1, *end = first + 3;
+        if (!atom->molecular || !std::count(first, end, 0)) return;
+        std::replace(first, end, 0, 2);
+        neighbor->build(0);
     }
 
     // A many-body energy has no share for each pair of types.

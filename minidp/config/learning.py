@@ -31,14 +31,15 @@ class LearnSettings(Section):
     minutes: PositiveFloat | None = None
     """For the whole run, the teacher's time included. Default, without `labels`: 10."""
     labels: Annotated[int, Field(ge=2)] | None = None
-    """The most frames to label, the test's included."""
+    """The most labels, the test's included. Calls that fail do not count."""
     explore: Annotated[list[Literal[Kind, "melt"]], BeforeValidator(_listed)] = [*KINDS, "melt"]  # type: ignore[list-item]  # noqa: RUF012
     """[What it tries](learn.md#what-it-explores) beside MD. Default: all that suits."""
     atoms: Annotated[int, Field(ge=2)] | None = None
     """The most in a cell to train on; the test's have about twice as many. Default: 48, or 25 for a
     costly teacher, or a structure's own up to 250."""
     strain: Annotated[float, Field(ge=0, le=0.3)] = 0.04
-    """Periodic cells are scaled by up to this share of their lengths, and sheared by half of it."""
+    """Periodic cells are scaled by up to this share of their lengths, and sheared by half of it.
+    A melt swells by up to twice as much again."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Of the exploration."""
     data: dict[Literal["trust_labels"], bool] = {}  # noqa: RUF012

@@ -16,7 +16,7 @@ from minidp.interfaces.ase import Calculator
 
 STEPS, SHORT_RUN, HALF_CYCLE = 12, 3, 20  # steps between two frames; frames; frames
 OVERHEATING = 1.6  # a small crystal outlasts its melting point
-SWELLING = 2, 0, 1  # in `strain`s, for each melt in turn: most liquids need more room
+SWELLING = 0, 2, 1  # in `strain`s, for each melt in turn: most liquids need more room
 TURNS = {"strain": 3, "lattice": 4, "melt": 0}  # small cells cost little
 LARGEST = 250  # atoms, of a given cell that is labelled whole
 

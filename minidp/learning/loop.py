@@ -173,8 +173,10 @@ class Learner:
     def _label_first_frames(self) -> None:
         """Each structure as it is, which is all that a lone atom needs, and then variations."""
         labels, most = self.labels, self.settings.atoms or LARGEST
-        tried = labels.good.frames + labels.failed.frames
-        new = [x for i, x in enumerate(self.starts) if i >= len(tried) or [*x.symbols] not in tried]
+        done = (
+            labels.good.frames
+        )  # one that failed is tried again: the teacher may have been mended
+        new = [x for i, x in enumerate(self.starts) if i >= len(done) or [*x.symbols] not in done]
         self._label((atoms for atoms in new if len(atoms) <= most), math.inf)
         self.starts = [atoms for atoms in self.starts if not is_lone(atoms)]
         for start in self.starts:
@@ -249,13 +251,13 @@ class Learner:
 
     def _train(self, share: float, last: bool = False) -> Potential:
         """On from the last round's model, for this share of the time."""
+        start, first = self.elapsed(), self._config({})
         if self.seconds < math.inf:
             training: dict[str, Any] = {"minutes": max(share, 0.02) * self.seconds / 60}
         else:
             atoms = sum(map(len, self.labels.good.frames))
-            steps = (LAST_EPOCHS if last else ROUND_EPOCHS) * atoms // 64
+            steps = (LAST_EPOCHS if last else ROUND_EPOCHS) * atoms // first.model.batch_atoms
             training = {"steps": max(LEAST_STEPS, steps)}
-        start, first = self.elapsed(), self._config({})
         if self.folder.best.exists():
             training["init_from"] = self.folder.best
             if not first.training.init_from:  # this is no fine-tuning

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from ase.symbols import Symbols
+from ase.data import chemical_symbols
 
 from minidp.core.structure import Structure
 
@@ -31,18 +31,16 @@ def credits_of(*origins: Mapping[str, Any]) -> dict[str, Any]:
     return {"credits": distinct} if distinct else {}
 
 
-def announce_mixed_zeros(
-    compositions: list[dict[str, int]], structures: Sequence[Structure]
-) -> None:
+def announce_mixed_zeros(formulas: list[dict[str, int]], structures: Sequence[Structure]) -> None:
     """Fine-tuning has moved the energy zeros, and only mixtures of these are on the new scale."""
+    rows = [[formula.get(symbol, 0) for symbol in chemical_symbols] for formula in formulas]
     for structure in structures:
-        own = Symbols(structure.numbers).formula.count()
-        rows = [[x.get(s, 0) for s in {**own, **compositions[0]}] for x in (own, *compositions)]
-        if np.linalg.matrix_rank(rows) > np.linalg.matrix_rank(rows[1:]):
+        own = np.bincount(structure.numbers, minlength=len(chemical_symbols))
+        if np.linalg.matrix_rank([own, *rows]) > len(rows):
             warnings.warn(
                 "at this composition the energy mixes two zeros: the parent's, and that of the "
                 "fine-tuning data. Forces hold, and so do this model's own reaction energies. To "
-                "compare with DFT's totals, fine-tune on frames of each element alone too.",
+                "compare with DFT's totals, fine-tune on frames of each pure element too.",
                 stacklevel=2,
             )
 

@@ -71,7 +71,7 @@ class Optimizer:
     ) -> None:
         """`native` is the instruction set of the kernels, where they are in use."""
         self.config, named = config, _unfrozen(network, config.freeze)
-        self.decay = config.weight_decay or 0.0
+        self.decay, network.joined = config.weight_decay or 0.0, None
         kind_of = _kinds(network)
         kinds = {name: kind_of[weight] for name, weight in named.items()}
         self.weights = {name: named[name] for name in sorted(named, key=kinds.__getitem__)}

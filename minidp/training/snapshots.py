@@ -133,12 +133,12 @@ class Snapshots:
         line += "" if heads else f"  RMSE: {summary(metrics)}"
         better = position.best_loss is None or loss <= position.best_loss
         # Where the parent prevents overfitting, a few frames would only choose by chance.
-        better |= bool(self.trainer.held) and len(self.trainer.valid) < LEAST_JUDGES
-        if better or not self.folder.best.exists():
+        latest = self.trainer.held and len(self.trainer.valid) < LEAST_JUDGES
+        if better or latest or not self.folder.best.exists():
             model.origin = self._origin()
             model.save(self.folder.best)
             position.best_loss, self.best_breakdown = loss, breakdown
-            line += "  (best)"
+            line += "  (kept)" if latest else "  (best)"
         self.folder.write_curve(position.curve)
         log.info(line)
         for head, own in heads.items():
@@ -162,7 +162,7 @@ class Snapshots:
         return {
             "made_by": f"minidp {version('minidp')}",
             **credits_of(parent.origin if parent else {}),
-            "formulas": parent.origin.get("formulas", {}) if parent else {},
+            "formulas": parent.origin.get("zeros", {}) if parent else {},
             "data": self.trainer.config.data.plain(exclude_none=True),
             "frames": len(self.trainer.train),
             "lone_elements": sorted(pinned.union(lone_elements(self.trainer.train.frames))),

@@ -432,6 +432,15 @@ def test_bonds_hide_no_neighbour(lammps, tmp_path, script):
         assert float(log.split("\n@ ")[1].split()[0]) == pytest.approx(expected.energy, abs=1e-8)
 
 
+def test_other_commands_still_see_the_exclusions(lammps, tmp_path):
+    saved(tmp_path / "model", **EQUIVARIANT)
+    (tmp_path / "water.mol").write_text(WATER)
+    script = "create_atoms 0 single 5 5 5 mol w 1\n" + PAIR + "run 0\n"
+    assert "Deleted 0 atoms" in lammps(
+        triclinic(), BONDS + script + "delete_atoms overlap 1.2 all all"
+    )
+
+
 def test_a_classical_molecule_keeps_its_exclusions(lammps, tmp_path):
     saved(tmp_path / "model", **EQUIVARIANT)
     (tmp_path / "water.mol").write_text(WATER)

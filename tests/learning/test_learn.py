@@ -201,6 +201,17 @@ def test_a_teacher_that_never_works(quick):
         minidp.learn(bulk("Si"), EMT(), labels=5)
 
 
+@pytest.mark.filterwarnings("ignore:the teacher failed")
+def test_a_mended_teacher_labels_the_given_structures(quick):
+    given, broken = [bulk("Cu"), Atoms("Cu")], EMT()
+    broken.converged = False
+    with pytest.raises(minidp.InputError, match="20 frames in a row"):
+        minidp.learn(given, broken, labels=8, **SMALL)
+    minidp.learn(given, EMT(), labels=8, resume=True, **SMALL)
+    first = read("runs/learnt/labels.extxyz", ":2")
+    assert [(len(x), x.info["config_type"]) for x in first] == [(1, "given")] * 2
+
+
 @pytest.mark.parametrize(
     ("teacher", "start", "model"),
     [

@@ -149,6 +149,11 @@ def test_a_model_with_two_zeros_says_so_where_it_mixes_them(tmp_path, parent):
             model.predict(cell("Cu3Ni", 1))
         with warnings.catch_warnings(action="error"):
             model.predict(cell("Cu2Ni2", 1) * 2)
+    (last := tmp_path / "last").mkdir()
+    pure = [with_energy(x, child.guessing().predict(x).energy) for x in frames("Cu4", 3)]
+    cured = minidp.train(tuning(last, child, pure, ["Ni"], steps=0))
+    with warnings.catch_warnings(action="error"):
+        cured.predict(cell("Cu3Ni", 1))
 
 
 def test_a_head_with_no_data_keeps_its_own_elements(tmp_path):

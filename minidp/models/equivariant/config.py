@@ -44,10 +44,11 @@ class EquivariantConfig(_Keys, ModelConfig):
     """Chebyshev polynomials of a function that falls with the distance. Default: 8; with one layer,
     12 to 10 over the bonds below."""
     radial_length: Length | None = None
-    """In Å: the width of the range that they resolve. Default: 2 where the data has bonds under
-    1.3 Å, down to 0.7 where it has none under 2.1 Å."""
+    """In Å: the width of the range that they resolve. Default: 2 where the data's shorter bonds
+    are up to 1.3 Å long, down to 0.7 where they are 2.1 Å."""
     radial_middle: Middle | None = None
-    """In Å: about the middle of that range. Default: from 0 to 3.2 over the same bonds."""
+    """In Å: about the middle of that range. Default: from 0 to 3.2 over the same bonds; or 0, with
+    a given `radial_length`."""
 
     def choose_reach(self, density: float) -> Reach:
         edges = self.usual_edges if self.layers == 1 else DEEP_EDGES
@@ -59,7 +60,7 @@ class EquivariantConfig(_Keys, ModelConfig):
         return {
             "radial_size": 8 if self.layers > 1 else round(12 - 2 * share),
             "radial_length": round(2 - 1.3 * share, 2),
-            "radial_middle": round(3.2 * share, 2),
+            "radial_middle": 0 if self.radial_length else round(3.2 * share, 2),
         }
 
     @classmethod

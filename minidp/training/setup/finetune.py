@@ -84,7 +84,7 @@ def _legacy(parent: Potential, kept: Set[str]) -> dict[str, Any]:
     heads = {name: parent.with_head(name) for name in parent.heads}
     return credits_of(parent.origin) | {
         "examples": {name: encode(example_structures(own)) for name, own in heads.items()},
-        "formulas": parent.origin.get("formulas", {}),
+        "zeros": parent.origin.get("formulas", {}),
         "lone": {name: given_lone_energies(own, kept) for name, own in heads.items()},
     }
 

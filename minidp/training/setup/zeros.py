@@ -61,30 +61,30 @@ def _shifts(gaps: Gaps, known: np.ndarray, refit: bool) -> np.ndarray:
     return shifts + rest if refit and any(abs(rest[t].mean()) > error for t, _ in gaps) else shifts
 
 
-def _announce(
-    model: Potential, gaps: Gaps, moved: np.ndarray, known: np.ndarray
-) -> list[dict[str, int]]:
-    """No data tells where the other zeros would be, so the user must know which they are. Where
-    there are two, it returns the compositions whose mixtures have the data's."""
+def _announce(model: Potential, counts: np.ndarray, moved: np.ndarray, known: np.ndarray) -> None:
+    """No data tells where the other zeros would be, so the user must know which they are."""
 
     def names(mask: np.ndarray) -> str:
         return ", ".join(compress(model.elements, mask))
 
-    counts = np.array([np.bincount(types, minlength=len(known)) for types, _ in gaps])
     unfixed = np.diag(np.linalg.pinv(counts, 1e-9) @ counts) < 1 - 1e-6
     present = counts.any(0)
     if moved.any() and (doubtful := names(unfixed & (known | present))):
         warnings.warn(
             f"the data's energy zeros differ from the parent's, and it does not fix those of "
             f"{doubtful}. Energies at other compositions than the data's will mix two zeros: "
-            "compare them only with this model's own, or add frames of each element alone.",
+            "compare them only with this model's own, or add frames of each pure element.",
             stacklevel=2,
         )
-        spanning = counts[qr(counts.T, pivoting=True, mode="r")[1][: np.linalg.matrix_rank(counts)]]
-        return [dict(zip(model.elements, row, strict=True)) for row in spanning.tolist()]
-    if (unfixed & present & ~known).any() and (kept := names(unfixed & present & known)):
+    elif (unfixed & present & ~known).any() and (kept := names(unfixed & present & known)):
         log.info(f"The parent's energy zeros stay for {kept}: the new elements take up the rest.")
-    return []
+
+
+def _spanning(counts: np.ndarray, elements: list[str]) -> list[dict[str, int]]:
+    """The fewest of these formulas whose mixtures give them all; none, if they give any formula."""
+    rank, order = np.linalg.matrix_rank(counts), qr(counts.T, pivoting=True, mode="r")[1]
+    rows = counts[order[:rank]].tolist() if rank < len(elements) else []
+    return [{s: count for s, count in zip(elements, row, strict=True) if count} for row in rows]
 
 
 def refit_zeros(
@@ -109,8 +109,12 @@ def refit_zeros(
     if parent:
         parent.element_energies = model.element_energies[: len(parent.elements)].clone()
         pinned = np.flatnonzero(np.isin(model.elements, list(given.energies if given else ())))
-        fixed = [*gaps, *((row, 0.0) for row in pinned[:, None])]
-        moved = known & (abs(shifts) > KNOWN_ERROR)
-        spanning = _announce(model, fixed, moved, known)
-        if moved.any():
-            parent.origin["formulas"][parent.chosen_head] = spanning
+        fixed = [*(types for types, _ in gaps), *pinned[:, None]]
+        counts = np.array([np.bincount(types, minlength=len(known)) for types in fixed])
+        _announce(model, counts, moved := known & (abs(shifts) > KNOWN_ERROR), known)
+        zeros, head = parent.origin["zeros"], parent.chosen_head
+        # Where no zero has moved, the parent's formulas are on this data's scale too.
+        kept = [x for x in zeros.get(head, ()) if not moved.any() and x.keys() <= {*model.elements}]
+        old = [[formula.get(symbol, 0) for symbol in model.elements] for formula in kept]
+        if moved.any() or zeros.get(head):
+            zeros[head] = _spanning(np.array([*counts, *old]), model.elements)
