@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from ase.stress import full_3x3_to_voigt_6_stress as voigt
 from torch import Tensor
+from torch.linalg import vector_norm
 
 from minidp.core.devices import constant
 from minidp.core.errors import DivergenceError
@@ -51,7 +52,7 @@ def summed_loss(errors: Tensor, label: Label, kind: str) -> Tensor:
     """One label's loss, summed over its rows."""
     if kind == "length":
         corner = constant((label.target.rounding,), errors.dtype, errors.device)
-        lengths = errors if errors.dim() == 1 else errors.flatten(1).norm(dim=1)
+        lengths = vector_norm(errors.flatten(1), dim=1) if errors.dim() > 1 else errors
         rows = lengths.hypot(corner) - corner
     else:  # of whole energies and virials, over the number of atoms
         errors = errors if label.divisor is None else errors * label.divisor

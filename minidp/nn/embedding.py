@@ -1,5 +1,7 @@
 """An atom's first features."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -22,7 +24,10 @@ class TypeEmbedNet(nn.Module):
 
     def __init__(self, model: Architecture) -> None:
         super().__init__()
-        self.model, self.activation = model, Activation.named(model.activation)
+        self.model = model
+        self.phi: Callable[[Tensor], Tensor] = Activation.named(model.activation)
+        if model.activation == "silu":  # no force differentiates these, and torch's own is quicker
+            self.phi = nn.functional.silu
         self.table = _table(len(model.elements), model)
         if model.charge_spin:
             self.charge_table = _table(len(CHARGES), model)
@@ -40,8 +45,8 @@ class TypeEmbedNet(nn.Module):
             rows = rows + noise[types]
         if states is not None:
             both = [ops.embed(self.charge_table, states[0]), ops.embed(self.spin_table, states[1])]
-            rows = rows + self.activation(self.mix(torch.cat(both, 1)))
-        return self.activation(rows) if self.model.activate_embedding else rows
+            rows = rows + self.phi(self.mix(torch.cat(both, 1)))
+        return self.phi(rows) if self.model.activate_embedding else rows
 
     def tables(self) -> list[Tensor]:
         """The weights whose rows are looked up, not multiplied."""

@@ -179,7 +179,7 @@ class Potential:
 
     def types(self, structure: Structure) -> np.ndarray:
         types = self._type_of[structure.numbers]
-        if (types < 0).any():
+        if np.count_nonzero(types < 0):
             unknown = sorted({chemical_symbols[z] for z in structure.numbers[types < 0]})
             few = len(self.elements) <= 20
             known = ", ".join(self.elements) if few else "those that `minidp inspect` lists"

@@ -26,7 +26,7 @@ from minidp.training.ranks import Ranks
 from minidp.training.replay import Held, held_answers
 from minidp.training.schedule import Position, learning_rate, loss_weights, share_done
 from minidp.training.setup.element_energies import LoneAtoms
-from minidp.training.wall import FRAMES_PER_COPY, wall_loss
+from minidp.training.wall import steps_per_copy, wall_loss
 
 LAG = 2  # steps, before a loss is read: a GPU has those to work on, and never waits for the host
 
@@ -109,7 +109,7 @@ class Trainer:
 
     def _copy_due(self, frames: int) -> bool:
         """Whether this rank also trains on a squeezed copy of the step's first frame."""
-        due = self.position.step % math.ceil(FRAMES_PER_COPY / frames) == 0
+        due = self.position.step % steps_per_copy(frames, self.step_atoms) == 0
         return due and self.ranks.leads and self.potential.architecture.repulsion
 
     def _take_batch(self) -> tuple[list[Frame], Batch | None]:

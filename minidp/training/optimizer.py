@@ -147,7 +147,7 @@ class Optimizer:
             torch._foreach_copy_(
                 self.gradients, [g.to_dense() if g.is_sparse else g for g in found]
             )
-        norm = ranks.add_up(self.gradient).norm().double()
+        norm = torch.linalg.vector_norm(ranks.add_up(self.gradient)).double()
         outcome = torch.stack([ranks.add_up(loss.detach()), norm])
         # A short memory at first, or the random start would linger in a short run's average.
         share = 1 - min(config.average_decay, steps_done / (steps_done + 10))

@@ -5,6 +5,7 @@ dig a well. A copy needs no label, since its loss asks only for the sign of a fo
 zero on most copies, so it leaves the fit alone.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +22,7 @@ from minidp.models.terms.repulsion import CONTACT_SHARE, CROWD_BLIND_BELOW, dens
 from minidp.potential import Potential
 
 FRAMES_PER_COPY, WEIGHT = 16, 0.2
+SMALL_STEP, SMALL_STEPS_PER_COPY = 200, 4  # atoms. Making a copy takes half as long as such a step
 PUSHED_SHARE = 0.6  # of the copies. The others are compressed
 MOST_DEPTH = 0.55  # of a push, as a share of the distance below which a pair must repel
 NEAR_ATOMS, BULK_EDGES = 14, 20
@@ -29,6 +31,10 @@ LEAST_STRAIN, MOST_STRAIN = 0.04, 0.5
 PUSH_STIFFNESS, STIFFNESS = 10.0, 3.0  # eV/Å; eV for each atom
 # A frame under more tension, or with few bonds, may rightly gain by shrinking.
 MOST_TENSION, LEAST_DENSITY = 8.0, 0.5  # eV for each atom and unit of strain; in covalent bonds
+
+
+def steps_per_copy(frames: int, atoms: float) -> int:
+    return max(math.ceil(FRAMES_PER_COPY / frames), SMALL_STEPS_PER_COPY * (atoms < SMALL_STEP))
 
 
 def _in_sight(vectors: np.ndarray) -> np.ndarray:

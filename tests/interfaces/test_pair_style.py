@@ -529,7 +529,14 @@ def test_the_green_kubo_example(plugin, tmp_path):
     saved(tmp_path / "model", elements=["Si"], layers=1, energy_scale=0.01, **EQUIVARIANT)
     command = [LAMMPS_WHEEL / "bin/lmp", "-in", ROOT / "examples/green_kubo.lammps"]
     (tmp_path / "p.so").symlink_to(plugin)
-    settings = {"model": "model", "plugin": "p.so", "cells": 2, "settle": 5, "steps": 50, "lags": 2}
+    settings = {
+        "model": "model",
+        "plugin": "./p.so",
+        "cells": 2,
+        "settle": 5,
+        "steps": 50,
+        "lags": 2,
+    }
     command += [word for key, x in settings.items() for word in ("-var", key, str(x))]
     output = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert float(output.split("\nkappa = ")[1].split()[0]) > 0

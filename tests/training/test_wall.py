@@ -33,7 +33,7 @@ def test_squeezed_copies_fill_the_wells_that_the_data_leaves(tmp_path, monkeypat
     parent.save(tmp_path / "parent")
     config = small_run(tmp_path, [crystal], steps=150, replay=0, init_from=str(tmp_path / "parent"))
     config["model"] = {}
-    monkeypatch.setattr("minidp.training.loop.FRAMES_PER_COPY", 1)
+    monkeypatch.setattr("minidp.training.loop.steps_per_copy", lambda *_: 1)
     assert max(wells(minidp.train(config), crystal)) < 0.1
     monkeypatch.setattr("minidp.training.loop.wall_loss", lambda *_: 0.0)
     assert min(wells(minidp.train(config, overwrite=True), crystal)) > 2
