@@ -36,7 +36,7 @@ def announce_mixed_zeros(formulas: list[dict[str, int]], structures: Sequence[St
     rows = [[formula.get(symbol, 0) for symbol in chemical_symbols] for formula in formulas]
     for structure in structures:
         own = np.bincount(structure.numbers, minlength=len(chemical_symbols))
-        if np.linalg.matrix_rank([own, *rows]) > len(rows):
+        if np.linalg.matrix_rank(np.array([own, *rows])) > len(rows):
             warnings.warn(
                 "at this composition the energy mixes two zeros: the parent's, and that of the "
                 "fine-tuning data. Forces hold, and so do this model's own reaction energies. To "

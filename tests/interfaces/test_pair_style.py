@@ -533,6 +533,7 @@ def test_the_green_kubo_example(plugin, tmp_path):
         "model": "model",
         "plugin": "./p.so",
         "cells": 2,
+        "kelvin": 10,  # random weights hold no crystal together
         "settle": 5,
         "steps": 50,
         "lags": 2,
