@@ -89,6 +89,7 @@ class Optimizer:
         self.table_start = sum(w.numel() for name, w in named.items() if kinds[name] != _TABLE)
         self.scales = torch.ones_like(self.flat)  # of each weight's steps
         self.rest = self.flat.new_zeros(self.hidden_end)  # what hidden weights decay towards
+        self.tethers: list[tuple[Tensor, Tensor]] = []  # Adam's weights, and the parent's
         self.hidden_scales = _stacks(self.scales[: self.hidden_end], shapes)
         self.states = self.flat, self.first, self.second, self.gradient, self.scales
         views = [self._views(state) for state in self.states]
@@ -115,7 +116,7 @@ class Optimizer:
 
     def follow(self, parent: Network[Any]) -> None:
         """Scale the steps to a parent's tensors, whose sizes may differ a thousandfold. With
-        replay, hidden weights decay towards the parent's."""
+        replay, all but the tables decay towards the parent's: Adam's few can overfit alone."""
         old = {name: weight.detach() for name, weight in parent.named_parameters()}
         sizes = {name: weight.square().mean().sqrt() for name, weight in old.items()}
         usual = torch.stack(list(sizes.values())).median()
@@ -124,6 +125,12 @@ class Optimizer:
         if self.config.replay:
             flat = torch.cat([old[name].flatten() for name in self.weights if name in old])
             self.rest.copy_(flat[: self.hidden_end])
+            kinds = _kinds(parent)
+            self.tethers = [
+                (self.weights[name], weight.detach().to(self.flat))
+                for name, weight in parent.named_parameters()
+                if kinds[weight] == _OTHER and name in self.weights
+            ]
 
     def _views(self, flat: Tensor) -> dict[str, Tensor]:
         parts = flat.split([weight.numel() for weight in self.weights.values()])
@@ -151,6 +158,8 @@ class Optimizer:
         outcome = torch.stack([ranks.add_up(loss.detach()), norm])
         # A short memory at first, or the random start would linger in a short run's average.
         share = 1 - min(config.average_decay, steps_done / (steps_done + 10))
+        for weight, rest in self.tethers:
+            weight.lerp_(rest, min(1, rate * self.decay))
         if update := self._update:
             update.clip = min(1, (config.clip_norm or math.inf) / (float(norm) or 1))
             update.rate, update.step, update.average_share = rate, step, share

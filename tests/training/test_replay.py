@@ -164,13 +164,13 @@ def test_a_head_with_no_data_keeps_its_own_elements(tmp_path):
 
 
 def test_weights_decay_towards_the_parents(tmp_path, parent):
-    def distance(*overrides):
+    def distances(decay):
         config = tuning(tmp_path, parent, frames("Cu4", 3, scale=1.5), steps=30, warmup=0)
-        child = minidp.train(config, overrides, overwrite=True)
-        pairs = zip(*(model.network.hidden_matrices() for model in (parent, child)), strict=True)
-        return sum((a - b).detach().norm() for a, b in pairs)
+        child = minidp.train(config, [f"training.weight_decay={decay}"], overwrite=True)
+        old, new = (dict(model.network.named_parameters()) for model in (parent, child))
+        return np.array([old[k].dist(new[k]).item() for k in old if "type_embedding" not in k])
 
-    assert distance("training.weight_decay=300") < 0.3 * distance("training.weight_decay=0")
+    assert (distances(300) < 0.4 * distances(0)).all()
 
 
 def test_the_parents_data_is_still_not_novel(tmp_path, parent):
