@@ -142,7 +142,9 @@ class LoneAtoms:
             return
         lone = [self._lone[symbol] for symbol in symbols]
         graph, now = potential.graph(lone), potential.element_energies.detach()
-        potential.element_energies = now
+        types = send(graph.types, now.device)
+        # From zero, or the rounding would depend on earlier calls, and a resumed run would differ.
+        potential.element_energies = now = now.index_fill(0, types, 0)
         wanted = constant(tuple(self.energies[s] for s in symbols), now.dtype, now.device)
         gaps = wanted - potential.evaluate(graph, training).energy
-        potential.element_energies = now.index_add(0, send(graph.types, now.device), gaps)
+        potential.element_energies = now.index_add(0, types, gaps)
