@@ -40,7 +40,8 @@ class TrainingConfig(_LossWeights):
     epochs: PositiveInt | None = None
     """Train for this many passes over the data."""
     minutes: PositiveFloat | None = None
-    """Train for this much wall-clock time. Default, if no length is given: 5."""
+    """Train for this much wall-clock time. Default, if no length is given: 5. Fine-tuning with
+    replay ends sooner if it reaches both 100 epochs and 1,000 steps."""
     batch_size: PositiveInt | None = None
     """Frames in a step, over all ranks. Default: see `batch_atoms`."""
     batch_atoms: PositiveInt | None = None

@@ -8,6 +8,7 @@ from minidp.core.targets import TARGETS
 
 MINUTES = 5.0
 START_SHARE = 0.01
+TUNING_EPOCHS, TUNING_STEPS = 100, 1000
 
 
 @dataclass
@@ -31,9 +32,13 @@ def share_done(
     """From 0 to 1, `ahead` steps from now."""
     if config.steps is not None:
         return min(1.0, (position.step + ahead) / config.steps) if config.steps else 1.0
+    epochs = position.epoch + (position.batch + ahead) / epoch_batches
     if config.epochs:
-        return min(1.0, (position.epoch + (position.batch + ahead) / epoch_batches) / config.epochs)
-    return min(1.0, position.seconds / (60 * (config.minutes or MINUTES)))
+        return min(1.0, epochs / config.epochs)
+    share = position.seconds / (60 * (config.minutes or MINUTES))
+    if config.init_from and config.replay:  # more passes over a few frames only overfit them
+        share = max(share, min(epochs / TUNING_EPOCHS, (position.step + ahead) / TUNING_STEPS))
+    return min(1.0, share)
 
 
 def counted_start(config: TrainingConfig, seconds: float) -> float:

@@ -173,6 +173,12 @@ def test_weights_decay_towards_the_parents(tmp_path, parent):
     assert (distances(300) < 0.4 * distances(0)).all()
 
 
+def test_a_timed_run_on_few_frames_ends_early(tmp_path, parent, monkeypatch):
+    monkeypatch.setattr("minidp.training.schedule.TUNING_STEPS", 120)
+    config = tuning(tmp_path, parent, frames("Cu4", 3), steps=None, minutes=10)
+    assert minidp.train(config).origin["step"] == 120
+
+
 def test_the_parents_data_is_still_not_novel(tmp_path, parent):
     data = frames("Ni4 Ni2Cu2 Cu4", 20)
     child = minidp.train(tuning(tmp_path, parent, data[:5], steps=20))
