@@ -33,25 +33,27 @@ neighbor 1 bin
 velocity all create 1000 1
 fix move all nve
 run {steps}
+info memory
 """
 
 
 def lammps(
     options: Any, pair: str, cells: int, steps: int, ranks: int = 1, threads: int = 1
 ) -> tuple[float, float]:
-    """Atom-steps in a second, and the largest process's peak bytes."""
+    """Atom-steps in a second, and a rank's peak bytes. wait4 would count this process's too."""
     (options.folder / "in").write_text(INPUT.format(pair=pair, cells=cells, steps=steps))
     programs = options.lammps / "bin"
-    process = subprocess.Popen(
+    log = subprocess.run(
         [programs / "mpiexec", "-n", str(ranks), programs / "lmp", "-in", "in"],
         cwd=options.folder,
         env=os.environ | {"OMP_NUM_THREADS": str(threads)},
         stdout=subprocess.PIPE,
         text=True,
-    )
-    log, peak = process.stdout.read(), 1024 * os.wait4(process.pid, 0)[2].ru_maxrss
+        check=False,
+    ).stdout
     if not (found := re.search(r"Loop time of (\S+)", log)):
         raise SystemExit(log)
+    peak = float(re.findall(r"Maximum resident set size: (\S+)", log)[0]) * 2**20
     return 8 * cells**3 * steps / float(found[1]), peak
 
 

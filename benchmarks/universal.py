@@ -128,11 +128,14 @@ def force_calls(options: Any) -> None:
         ("minidp", options.sevennet, 25),
         ("sevenn", options.sevennet, 3),
     ]
-    found = [ask(options, program, model, 1, "rates", n) for program, model, n in contenders]
+    rounds = [
+        [ask(options, program, model, 1, "rates", n) for program, model, n in contenders]
+        for _ in range(options.rounds)
+    ]
     rows, ours = [], None
-    for (program, model, _), each in zip(contenders, found, strict=True):
+    for (program, model, _), each in zip(contenders, np.moveaxis(rounds, 0, 2), strict=True):
         ours = each if program == "minidp" else ours
-        rows.append([program, Path(model).stem, *map(number, [*each, *np.divide(ours, each)])])
+        rows.append([program, Path(model).stem, *map(spread, [*each, *ours / each])])
     print_table(["216 atoms", "", *CRYSTALS, *(f"minidp over it, {x}" for x in CRYSTALS)], rows)
 
 
@@ -161,8 +164,8 @@ def scaling(options: Any) -> None:
         )
         minidp.load(NAME).save(options.folder / "model")
         pair, cores = "pair_style minidp model\npair_coeff * * Si", [(1, 1), (2, 1), (1, 2)]
-        rounds = [[lammps(options, pair, 8, 2, *each)[0] for each in cores] for _ in range(3)]
-    one, ranks, threads = np.array(rounds).T
+        rates = [lammps(options, pair, 8, 3, *each)[0] for each in cores * 3 * options.rounds]
+    one, ranks, threads = np.reshape(rates, (-1, len(cores))).T
     header = ["LAMMPS, 4,096 atoms: atom-steps/s", "Two ranks", "Two threads"]
     print_table(header, [[spread(one), spread(ranks / one), spread(threads / one)]])
 
@@ -183,6 +186,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")
     parser.add_argument("--peers", type=lambda p: Path(p).absolute(), required=True)
     parser.add_argument("--lammps", type=lambda p: Path(p).absolute(), default=".venv-lammps")
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--crystals", type=int, default=100)
     options = parser.parse_args()
     options.sevennet = next(
