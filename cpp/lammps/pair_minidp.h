@@ -6,6 +6,7 @@
 #include <memory>
 #include <set>
 #include <sstream>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -343,8 +344,13 @@ class PairMinidp : public Pair {
             return;
         const int i = results.failed_atom;
         const std::string where = i < 0 ? "" : text(", atom ", atom->tag_enable ? atom->tag[i] : i);
-        error->one(FLERR, text("pair_style minidp, step ", update->ntimestep, where, ": ",
-                               minidp_error()));
+        const std::string problem =
+            text("pair_style minidp, step ", update->ntimestep, where, ": ", minidp_error());
+        if (comm->nprocs > 1) {  // when a rank aborts, mpiexec drops what it has yet to pass on
+            std::fprintf(stderr, "%s\n", problem.c_str());
+            std::this_thread::sleep_for(std::chrono::milliseconds(500));
+        }
+        error->one(FLERR, problem);
     }
 
     // The mean, and each atom's deviation √⟨|F − ⟨F⟩|²⟩.
