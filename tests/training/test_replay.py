@@ -168,9 +168,13 @@ def test_weights_decay_towards_the_parents(tmp_path, parent):
         config = tuning(tmp_path, parent, frames("Cu4", 3, scale=1.5), steps=30, warmup=0)
         child = minidp.train(config, [f"training.weight_decay={decay}"], overwrite=True)
         old, new = (dict(model.network.named_parameters()) for model in (parent, child))
-        return np.array([old[k].dist(new[k]).item() for k in old if "type_embedding" not in k])
+        each = [old[k].dist(new[k]).item() for k in old if "type_embedding" not in k]
+        pairs = zip(*(model.network.hidden_matrices() for model in (parent, child)), strict=True)
+        return sum((a - b).detach().norm() for a, b in pairs), np.array(each)
 
-    assert (distances(300) < 0.4 * distances(0)).all()
+    (hidden, each), (hidden_free, each_free) = distances(300), distances(0)
+    assert hidden < 0.3 * hidden_free
+    assert (each < 0.4 * each_free).all()
 
 
 def test_a_timed_run_on_few_frames_ends_early(tmp_path, parent, monkeypatch):
