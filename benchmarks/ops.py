@@ -14,7 +14,7 @@ from minidp import ops
 from minidp.config import load_config
 from minidp.data import read_frames
 from minidp.data.dataset import label_rows
-from minidp.evaluation.metrics import batch_loss
+from minidp.evaluation.loss import batch_loss
 from minidp.ops.dispatch import resolve_device
 from minidp.ops.segments import BACKENDS, Segments, resolve_backend
 from minidp.training.optimizer import Optimizer

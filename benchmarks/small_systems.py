@@ -25,7 +25,7 @@ def shares(work: Callable[[], object]) -> list[str]:
         return status
 
     with patch("minidp.native.kernels.call", timed), patch("minidp.training.optimizer.call", timed):
-        for _ in range(8):
+        for _ in range(22):
             inside.clear()
             start = time.perf_counter()
             for _ in range(100):
@@ -36,7 +36,10 @@ def shares(work: Callable[[], object]) -> list[str]:
 
 
 def main() -> None:
-    path = parser_for(__doc__).parse_args().inputs / "data/acetylacetone/train_300K.xyz"
+    parser = parser_for(__doc__)
+    parser.add_argument("overrides", nargs="*", help="for minidp, such as training.batch_size=4")
+    options = parser.parse_args()
+    path = options.inputs / "data/acetylacetone/train_300K.xyz"
     print(hardware())
     rows, step = [], Trainer.step
 
@@ -52,7 +55,8 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder, patch.object(Trainer, "step", measure):
         training = {"steps": 10_000, "report": False}
-        minidp.train({"data": {"train": path}, "training": training, "output": folder})
+        config = {"data": {"train": path}, "training": training, "output": folder}
+        minidp.train(config, options.overrides)
     print_table(["Equivariant `medium`", "Threads", "ms", "In C++ (%)"], rows)
 
 

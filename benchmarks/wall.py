@@ -13,7 +13,7 @@ from common import hardware, parser_for, print_table
 
 import minidp
 from minidp.evaluation.curves import compressed_energies, pushed_energies
-from minidp.training import loop
+from minidp.training import loader
 
 METALS = [bulk("W", a=3.19), bulk("Mo", a=3.168), bulk("Ta", a=3.32)]
 MODELS = {name: [f"model.preset={name}"] for name in ("small", "medium")}
@@ -70,7 +70,7 @@ def main() -> None:
                 for seed in range(options.seeds):
                     overrides = [*MODELS[model], f"training.seed={seed}"]
                     with_copies.append(trained(config, overrides, crystal))
-                    with patch.object(loop, "wall_loss", return_value=0.0):
+                    with patch.object(loader, "squeezed_copy", return_value=None):
                         without.append(trained(config, overrides, crystal))
             for name, runs in [("without", without), ("with", with_copies)]:
                 falls, rises, *errors, seconds = np.transpose(runs)

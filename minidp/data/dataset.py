@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from minidp.graph import Graph, Neighbors, find_neighbors, group_by_atoms, predi
 if TYPE_CHECKING:
     from minidp.potential import Potential
 
+Array = Any  # a GPU's tensor; on a CPU, NumPy's array, whose small operations are much quicker
 CACHE_BYTES = 4 << 30  # of neighbour lists, or a quarter of the free memory if that is less
 
 
@@ -30,14 +31,18 @@ class Label:
 
     target: Target
     rows: Tensor | None  # None if all have it
-    values: Tensor
-    divisor: Tensor | None  # makes a prediction comparable: the atom counts, or the volumes
-    atoms: Tensor | None  # in each row's frame, for a label of frames
-    weights: Tensor | None  # of each row in the loss; None if all are 1
+    values: Array
+    divisor: Array | None  # makes a prediction comparable: the atom counts, or the volumes
+    atoms: Array | None  # in each row's frame, for a label of frames
+    weights: Array | None  # of each row in the loss; None if all are 1
 
-    def errors(self, predicted: Tensor) -> Tensor:
-        predicted = predicted if self.rows is None else predicted.index_select(0, self.rows)
-        return (predicted if self.divisor is None else predicted / self.divisor) - self.values
+    def own(self, predicted: Tensor) -> Tensor:
+        """The rows that have the label."""
+        return predicted if self.rows is None else predicted.index_select(0, self.rows)
+
+    def errors(self, own: Tensor) -> Array:
+        found = own.numpy(force=True) if own.is_cpu else own.detach()
+        return (found if self.divisor is None else found / self.divisor) - self.values
 
 
 @dataclass(frozen=True)
@@ -57,8 +62,8 @@ def _label(frames: Sequence[Frame], name: str, device: torch.device) -> Label:
     target = TARGETS[name]
     have = [frame for frame in frames if name in frame.labels]
 
-    def tensor(array: np.ndarray) -> Tensor:
-        return send(torch.from_numpy(array), device)
+    def placed(array: np.ndarray) -> Array:
+        return array if device.type == "cpu" else send(torch.from_numpy(array), device)
 
     def for_each_row(chosen: Sequence[Frame], values: Sequence[float]) -> np.ndarray:
         return np.repeat(values, [len(f) for f in chosen]) if target.per_atom else np.array(values)
@@ -69,17 +74,18 @@ def _label(frames: Sequence[Frame], name: str, device: torch.device) -> Label:
         values = np.ascontiguousarray(voigt_6_to_full_3x3_stress(values))
     rows = divisor = atoms = weights = None
     if len(have) < len(frames):
-        rows = tensor(np.flatnonzero(for_each_row(frames, [name in f.labels for f in frames])))
+        chosen = np.flatnonzero(for_each_row(frames, [name in f.labels for f in frames]))
+        rows = send(torch.from_numpy(chosen), device)
     if target.divisor:
-        sizes = for_each_row(have, [target.divisor(frame.structure) for frame in have])
-        sizes = np.expand_dims(sizes, tuple(range(1, values.ndim)))
-        values, divisor = values / sizes if target.extensive else values, tensor(sizes)
+        sizes = for_each_row(have, [float(target.divisor(frame.structure)) for frame in have])
+        sizes = sizes.reshape(-1, *[1] * (values.ndim - 1))
+        values, divisor = values / sizes if target.extensive else values, placed(sizes)
     if not target.per_atom:
-        atoms = tensor(np.array([len(frame) for frame in have]))
+        atoms = placed(np.array([len(frame) for frame in have]))
     if any(frame.weight != 1 or name in frame.label_weights for frame in have):
         each = [np.full(target.rows(frame.structure), frame.weight_of(name)) for frame in have]
-        weights = tensor(np.concatenate(each))
-    return Label(target, rows, tensor(values), divisor, atoms, weights)
+        weights = placed(np.concatenate(each))
+    return Label(target, rows, placed(values), divisor, atoms, weights)
 
 
 def label_rows(frames: Sequence[Frame]) -> dict[str, int]:
@@ -121,7 +127,8 @@ class Dataset:
         frames = [self.frames[index] for index in indices]
         neighbors = [self.neighbors(index) for index in indices]
         graph = model.graph([frame.structure for frame in frames], neighbors)
-        labels = {name: _label(frames, name, model.device) for name in label_rows(frames)}
+        known = {name for frame in frames for name in frame.labels}
+        labels = {name: _label(frames, name, model.device) for name in TARGETS if name in known}
         return Batch(frames, graph, labels, neighbors)
 
     def batches(

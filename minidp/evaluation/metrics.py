@@ -1,21 +1,20 @@
-"""A model's errors: on a batch, weighed as the loss, and summed over a data set."""
+"""A model's errors: on a batch, and summed over a data set."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from ase.stress import full_3x3_to_voigt_6_stress as voigt
 from torch import Tensor
-from torch.linalg import vector_norm
 
-from minidp.core.devices import constant
 from minidp.core.errors import DivergenceError
 from minidp.core.memory import explained_memory_errors
 from minidp.core.targets import TARGETS
 from minidp.data import Batch, Dataset
-from minidp.data.dataset import Label
 from minidp.data.frame import names
+from minidp.evaluation.loss import labelled_outputs, summed_loss
 from minidp.potential import Output, Potential
 
 
@@ -37,43 +36,6 @@ def require_learnt(potential: Potential, batch: Batch) -> None:
     for frame in batch.frames:
         if "dipole" in frame.labels and potential.has_dipoles:
             potential.require_learnt_dipole(frame.structure)
-
-
-def label_errors(output: Output, batch: Batch) -> dict[str, Tensor]:
-    """Prediction minus label, one row for each frame or atom that has the label."""
-    return {
-        name: label.errors(predicted)
-        for name, label in batch.labels.items()
-        if (predicted := getattr(output, label.target.output)) is not None
-    }
-
-
-def summed_loss(errors: Tensor, label: Label, kind: str) -> Tensor:
-    """One label's loss, summed over its rows."""
-    if kind == "length":
-        corner = constant((label.target.rounding,), errors.dtype, errors.device)
-        lengths = vector_norm(errors.flatten(1), dim=1) if errors.dim() > 1 else errors
-        rows = lengths.hypot(corner) - corner
-    else:  # of whole energies and virials, over the number of atoms
-        errors = errors if label.divisor is None else errors * label.divisor
-        rows = errors.reshape(len(errors), -1).square().mean(1)
-        rows = rows if label.atoms is None else rows / label.atoms
-    return rows.sum() if label.weights is None else rows @ label.weights
-
-
-def batch_loss(
-    output: Output, batch: Batch, kind: str, weights: Mapping[str, float], rows: Mapping[str, int]
-) -> Tensor:
-    """`rows` counts each label over all ranks, so that their losses add up to the step's.
-
-    The batch must hold at least one label that counts.
-    """
-    terms = [
-        summed_loss(errors, batch.labels[name], kind) * (weights[name] / rows[name])
-        for name, errors in label_errors(output, batch).items()
-        if name in weights
-    ]
-    return sum(terms[1:], terms[0])
 
 
 Metrics = dict[str, Any]
@@ -128,15 +90,16 @@ def measure(
     for batch in data.in_order(potential, part, parts):
         require_learnt(potential, batch)
         found = {}
-        for name, errors in label_errors(evaluate_batch(potential, batch), batch).items():
-            components = errors.cpu().numpy()
+        for name, predicted in labelled_outputs(evaluate_batch(potential, batch), batch).items():
+            errors = batch.labels[name].errors(predicted)
+            components = torch.as_tensor(errors, device="cpu").numpy()
             found[name] = voigt(components) if TARGETS[name].rank == 2 else components
             if not np.isfinite(components).all():
                 raise DivergenceError(
                     f"the predicted {name} is not finite on one of: {names(batch.frames)}. "
                     "Check these frames; in training, lower training.learning_rate."
                 )
-            summed = summed_loss(errors, batch.labels[name], loss).item()
+            summed = float(summed_loss(errors, batch.labels[name], loss)[0])
             for sums in (result, heads[batch.head]):
                 sums.add(name, found[name], summed)
         if observer:

@@ -18,6 +18,7 @@ MAX_NEIGHBORS = 2000
 MAX_COORDINATE = 1e8  # Å; float64 still resolves 1e-8 Å there
 MIN_DISTANCE = 0.01  # Å; closer atoms are at one place
 MIN_SPACING = 0.4  # Å; no lattice vector, and no typical bond, is shorter
+_FEW_ATOMS = 40  # in a molecule: trying all their pairs is quicker than setting up a search
 _MOST_CELLS = 100_000  # that vesin sorts atoms into; a larger box gets larger cells
 _BYTES_PER_EDGE = 160  # while searching and sorting
 _UNITS = "Check the cell, and that lengths are in Å, not nm."
@@ -154,6 +155,13 @@ def found_pairs(
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Unsorted pairs of atoms, their vectors and their lengths: views that end with the block."""
     _check_finite(structure)
+    if len(structure) <= _FEW_ATOMS and not structure.pbc.any():
+        vectors = structure.positions - structure.positions[:, None]
+        lengths = np.sqrt(np.einsum("ijx,ijx->ij", vectors, vectors))
+        near = np.triu(lengths < cutoff, 1)
+        near = near | near.T if both_ways else near
+        yield np.stack(near.nonzero(), 1), vectors[near], lengths[near]
+        return
     positions, box, periodic = _search_box(structure, cutoff)
     _check_density(structure, positions, box, cutoff, both_ways)
     search = NeighborList(cutoff=cutoff, full_list=both_ways, n_threads=threads)

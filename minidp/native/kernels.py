@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ from minidp.native.library import call, chosen_instruction_set
 # Up to this many bytes (twice that in training) go to keeping the forward sweep's results for the
 # backward sweep, instead of computing them again. That changes no bit.
 SPARE_BYTES = 384 << 20
+Revision = tuple[list[int], list[int]]  # the weights' addresses and versions: it changes if they do
 
 
 @dataclass(frozen=True)
@@ -39,22 +40,23 @@ class Request:
 class _Weights:
     """One state of the weights. The workspace remembers which state it has packed."""
 
-    def __init__(self, named: Mapping[str, Tensor], before: "_Weights | None") -> None:
-        self.revision = _revision(named)
-        self.tensors = [weight.contiguous() for weight in named.values()]
-        self.places: list[int] = [tensor.data_ptr() for tensor in self.tensors]
-        if before and before.places == self.places:  # describing them takes a tenth of a small step
-            self.arrays: Any = before.arrays
+    tensors: list[Tensor]
+    places: list[int]
+    arrays: Any
+
+    def __init__(
+        self, named: Mapping[str, Tensor], revision: Revision, before: "_Weights | None"
+    ) -> None:
+        self.revision = revision
+        if before and before.places == revision[0]:  # describing them takes a tenth of a small step
+            self.tensors, self.places, self.arrays = before.tensors, before.places, before.arrays
             return
+        self.tensors = [weight.contiguous() for weight in named.values()]
+        self.places = [tensor.data_ptr() for tensor in self.tensors]
         self.arrays = (binding.NamedArray * len(named))()
         for entry, name, tensor in zip(self.arrays, named, self.tensors, strict=True):
             entry.name = name.encode()
             entry.array = Array.of(torch.atleast_2d(tensor), self.tensors[0].dtype)
-
-
-def _revision(named: Mapping[str, Tensor]) -> list[tuple[int, int]]:
-    """Changes whenever a weight does."""
-    return [(weight.data_ptr(), weight._version) for weight in named.values()]
 
 
 class NativeKernels:
@@ -85,15 +87,16 @@ class NativeKernels:
         joined: Tensor | None,
     ) -> list[Tensor]:
         """The first fields of an `Output`. They can be differentiated once by the tensors."""
-        weights = self._packed
-        if not weights or weights.revision != _revision(named):
-            weights = _Weights(named, weights)
+        weights, leaves = self._packed, named.values()
+        revision = [x.data_ptr() for x in leaves], [x._version for x in leaves]
+        if not weights or weights.revision != revision:
+            weights = _Weights(named, revision, weights)
         table = None if element_energies is None else element_energies.data_ptr()
-        job = _Job(self, request, weights, binding.AddedTerms(table, repulsion))
+        job = _Job(self, request, nodes, weights, binding.AddedTerms(table, repulsion))
         if torch.is_grad_enabled():
-            leaves = named.values() if joined is None else [joined]
-            return _Passes.apply(job, nodes, element_energies, *leaves)
-        return job.predict(nodes)
+            inputs = leaves if joined is None else [joined]
+            return _Passes.apply(job, nodes, element_energies, *inputs)
+        return job.predict()
 
     def run(self, function: str, given: binding.Call, job: "_Job", batch: binding.Batch) -> None:
         given.kernels, given.spare_bytes = self._handle, self._spare_bytes
@@ -128,33 +131,43 @@ class WorkspaceGauge(NativeKernels):
         self.needed = given.workspace_needed
 
 
-class _Job(NamedTuple):
-    kernels: NativeKernels
-    request: Request
-    weights: _Weights
-    terms: binding.AddedTerms
+class _Job:
+    """What both passes are given."""
 
-    def predict(self, nodes: Tensor) -> list[Tensor]:
+    def __init__(
+        self,
+        kernels: NativeKernels,
+        request: Request,
+        nodes: Tensor,
+        weights: _Weights,
+        terms: binding.AddedTerms,
+    ) -> None:
+        self.kernels, self.request, self.weights, self.terms = kernels, request, weights, terms
+        self._nodes = nodes  # the call has only its address
+        self._shared = shared = binding.Call.on(request.graph)
+        shared.weight_count, shared.weights = len(weights.arrays), weights.arrays
+        shared.readout, shared.scale = request.readout.encode(), request.scale
+        shared.nodes, shared.threads = Array.of(nodes, kernels.dtype), torch.get_num_threads()
+        if request.conditions is not None:
+            shared.conditions = Array.of(request.conditions, kernels.dtype)
+
+    def predict(self) -> list[Tensor]:
         graph = self.request.graph
         frames, atoms = graph.frame_count, graph.atom_count
         shapes = [frames, atoms, (atoms, 3), (frames, 3, 3), (graph.edge_count, 3), atoms]
         shapes += [(atoms, 3, 3)] * self.request.atom_stress
         results = [torch.from_numpy(np.zeros(shape)) for shape in shapes]
-        arrays = {"nodes": nodes, "descriptors": self.request.descriptors}
-        self.run("predict", results, results[1], results[4], **arrays)
+        self.run("predict", results, results[1], results[4], descriptors=self.request.descriptors)
         return results
 
     def run(
         self, function: str, batch: list[Tensor], energies: Tensor, gradient: Tensor, **real: Any
     ) -> None:
         """`real` has the call's other arrays, in the model's precision."""
-        request, given = self.request, binding.Call.on(self.request.graph)
-        given.weight_count, given.weights = len(self.weights.arrays), self.weights.arrays
-        given.readout, given.scale = request.readout.encode(), request.scale
+        request, given = self.request, binding.Call.from_buffer_copy(self._shared)
         given.energies = Array.of(energies, torch.float64)
         given.gradient = Array.of(gradient, torch.float64)
-        given.threads = torch.get_num_threads()
-        for name, tensor in (real | {"conditions": request.conditions}).items():
+        for name, tensor in real.items():
             if tensor is not None:
                 setattr(given, name, Array.of(tensor, self.kernels.dtype))
         places = (tensor.data_ptr() for tensor in (request.graph.atom_offsets, *batch))
@@ -166,7 +179,7 @@ class _Passes(torch.autograd.Function):
     def forward(ctx: Any, job: _Job, *inputs: Any) -> tuple[Tensor, ...]:
         ctx.job = job
         ctx.save_for_backward(*inputs)  # so that autograd notices a change in between
-        results = job.predict(inputs[0])
+        results = job.predict()
         ctx.mark_non_differentiable(*results[5:])
         return tuple(results)
 
@@ -177,7 +190,7 @@ class _Passes(torch.autograd.Function):
         given = [tensor.contiguous() for tensor in by_results]
         by_energies, by_gradient, by_nodes = map(torch.empty_like, (given[1], given[4], nodes))
         by_weights = nodes.new_empty(sum(weight.numel() for weight in weights))
-        arrays = {"nodes": nodes, "node_gradient": by_nodes, "weight_gradients": by_weights}
+        arrays = {"node_gradient": by_nodes, "weight_gradients": by_weights}
         job.run("learn", given, by_energies, by_gradient, **arrays)
         types = job.request.graph.types
         by_table = types.bincount(by_energies, len(table)) if ctx.needs_input_grad[2] else None

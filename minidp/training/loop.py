@@ -3,7 +3,6 @@
 import math
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,17 +15,19 @@ from minidp.core import log
 from minidp.core.devices import Readback, send
 from minidp.core.errors import DivergenceError
 from minidp.core.targets import TARGETS
-from minidp.data import Batch, Dataset, Frame, Frames, Sampler
+from minidp.data import Dataset, Frame, Frames
 from minidp.data.dataset import label_rows
 from minidp.data.frame import names
-from minidp.evaluation.metrics import batch_loss, evaluate_batch
+from minidp.evaluation.loss import batch_loss
+from minidp.evaluation.metrics import evaluate_batch
 from minidp.potential import Potential
+from minidp.training.loader import Loader
 from minidp.training.optimizer import Optimizer
 from minidp.training.ranks import Ranks
 from minidp.training.replay import Held, held_answers
 from minidp.training.schedule import Position, learning_rate, loss_weights, share_done
 from minidp.training.setup.element_energies import LoneAtoms
-from minidp.training.wall import steps_per_copy, wall_loss
+from minidp.training.wall import wall_loss
 
 LAG = 2  # steps, before a loss is read: a GPU has those to work on, and never waits for the host
 
@@ -46,31 +47,24 @@ class Trainer:
 
     def __post_init__(self) -> None:
         self.settings = self.config.training
-        self.sampler = Sampler(self.train.frames, self.settings)
-        self.step_atoms = self.train.frames.sizes.sum() / self.sampler.count(0)
+        self.loader = Loader(self.train, self.potential, self.settings, self.ranks)
         self._unread: deque[tuple[int, list[Frame], Readback]] = deque()
-        # On a CPU, a thread that prepared batches would only take a core from the kernels.
-        self._loader = None if self.ranks.device.type == "cpu" else ThreadPoolExecutor(1)
-        self._next: Future[tuple[list[Frame], Batch | None]] | None = None
 
     def share(self, ahead: float = 0) -> float:
-        batches = self.sampler.count(self.position.epoch)
+        batches = self.loader.sampler.count(self.position.epoch)
         return share_done(self.settings, self.position, batches, ahead)
 
     def step(self) -> None:
         """It only queues work for the device, and waits for none of that."""
         position, share = self.position, self.share(ahead=0.5)
-        weights, (frames, batch) = loss_weights(self.settings, share), self._take_batch()
-        losses = list(self._replay_losses(weights))
+        frames, rows, batch, copy = self.loader.take(position)
+        weights = loss_weights(self.settings, share)
+        losses = list(self._replay_losses(weights)) if self.held else []
         if batch:
             potential = self.pinned(self.potential, batch.head, training=True)
             output = evaluate_batch(potential, batch, training=True, table_noise=self._noise())
-            loss = batch_loss(output, batch, self.settings.loss, weights, label_rows(frames))
-            if self._copy_due(len(frames)):
-                rng = np.random.default_rng([self.settings.seed, position.step, 3])
-                first = batch.frames[0].structure, batch.neighbors[0]
-                loss = loss + wall_loss(potential, *first, output.strain_gradient[0].detach(), rng)
-            losses.append(loss)
+            loss = batch_loss(output, batch, self.settings.loss, weights, rows)
+            losses.append(loss + wall_loss(potential, copy, output) if copy else loss)
         total = sum(losses[1:], losses[0]) if losses else None
         rate = learning_rate(self.settings, share)
         outcome = self.optimizer.step(total, rate, position.step, self.ranks)
@@ -97,7 +91,7 @@ class Trainer:
         weights = {name: target.weight for name, target in TARGETS.items()} | weights
         step, ranks = self.position.step, self.ranks
         for held in self.held:
-            atoms = held.share * self.step_atoms
+            atoms = held.share * self.loader.step_atoms
             frames = held.between(step * atoms, (step + 1) * atoms)
             if own := range(ranks.size - 1 - ranks.rank, len(frames), ranks.size):
                 data = Dataset(Frames(frames), self.potential.reach, cache=False)
@@ -106,31 +100,6 @@ class Trainer:
                 output = evaluate_batch(potential, batch, training=True)
                 scaled = {name: weight * held.weights[name] for name, weight in weights.items()}
                 yield batch_loss(output, batch, "length", scaled, label_rows(frames))
-
-    def _copy_due(self, frames: int) -> bool:
-        """Whether this rank also trains on a squeezed copy of the step's first frame."""
-        due = self.position.step % steps_per_copy(frames, self.step_atoms) == 0
-        return due and self.ranks.leads and self.potential.architecture.repulsion
-
-    def _take_batch(self) -> tuple[list[Frame], Batch | None]:
-        """The step's frames and this rank's share of them. The next is prepared meanwhile."""
-        position, sampler = self.position, self.sampler
-        if self._next:
-            taken = self._next.result()
-        else:
-            taken = self._load(sampler.batch(position.epoch, position.batch))
-        position.batch += 1
-        if position.batch == sampler.count(position.epoch):
-            position.epoch, position.batch = position.epoch + 1, 0
-        if self._loader:
-            indices = sampler.batch(position.epoch, position.batch)
-            self._next = self._loader.submit(self._load, indices)
-        return taken
-
-    def _load(self, indices: list[int]) -> tuple[list[Frame], Batch | None]:
-        own = indices[self.ranks.rank :: self.ranks.size]
-        batch = self.train.batch(own, self.potential) if own else None
-        return [self.train.frames[index] for index in indices], batch
 
     def read_losses(self, leave: int = 0) -> None:
         """The guard against NaN. Nothing is validated or saved until it has seen every step."""

@@ -45,7 +45,7 @@ def _describe(trainer: Trainer) -> None:
     threads, ranks = torch.get_num_threads(), trainer.ranks.size
     log.info(f"Ops: {potential.ops.describe()}; on {potential.device} with {threads} threads")
     if ranks > 1:
-        batch = len(train) / trainer.sampler.count(0)
+        batch = len(train) / trainer.loader.sampler.count(0)
         idle = " Some ranks idle: raise training.batch_size." if batch < 0.9 * ranks else ""
         log.info(f"{ranks} ranks share batches of about {batch:.1f} frames.{idle}")
 

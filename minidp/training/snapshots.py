@@ -37,7 +37,8 @@ class Snapshots:
         self._averaged: tuple[int, Potential] | None = None
 
     def _affordable_atoms(self, share: float, steps: int) -> float:
-        return max(cheap_atoms(self.trainer.potential), share * steps * self.trainer.step_atoms)
+        atoms = share * steps * self.trainer.loader.step_atoms
+        return max(cheap_atoms(self.trainer.potential), atoms)
 
     def averaged(self) -> Potential:
         trainer, step = self.trainer, self.position.step

@@ -7,6 +7,7 @@ zero on most copies, so it leaves the fit alone.
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,9 +18,9 @@ from torch import Tensor
 from minidp.core.devices import send
 from minidp.core.errors import GeometryError, TooLargeError
 from minidp.core.structure import Structure
-from minidp.graph import Neighbors
+from minidp.graph import Graph, Neighbors
 from minidp.models.terms.repulsion import CONTACT_SHARE, CROWD_BLIND_BELOW, density_shares
-from minidp.potential import Potential
+from minidp.potential import Output, Potential
 
 FRAMES_PER_COPY, WEIGHT = 16, 0.2
 SMALL_STEP, SMALL_STEPS_PER_COPY = 200, 4  # atoms. Making a copy takes half as long as such a step
@@ -31,6 +32,12 @@ LEAST_STRAIN, MOST_STRAIN = 0.04, 0.5
 PUSH_STIFFNESS, STIFFNESS = 10.0, 3.0  # eV/Å; eV for each atom
 # A frame under more tension, or with few bonds, may rightly gain by shrinking.
 MOST_TENSION, LEAST_DENSITY = 8.0, 0.5  # eV for each atom and unit of strain; in covalent bonds
+
+
+class SqueezedCopy(NamedTuple):
+    graph: Graph
+    strain: float  # of a compressed one
+    pushes: tuple[Tensor, Tensor] | None  # or each atom's direction, and the least force against it
 
 
 def steps_per_copy(frames: int, atoms: float) -> int:
@@ -62,36 +69,21 @@ def _pushes(edges: Neighbors, limits: np.ndarray, rng: Generator) -> tuple[np.nd
     return moves, depths
 
 
-def _pull_on_pushed(
+def _pushed(
     potential: Potential, frame: Structure, edges: Neighbors, limits: np.ndarray, rng: Generator
-) -> Tensor:
-    """For each pushed atom, the force that draws it further in."""
+) -> SqueezedCopy:
     moves, depths = _pushes(edges, limits, rng)
     directions = moves / np.linalg.norm(moves, axis=1, keepdims=True).clip(1e-9)
     graph = potential.graph([replace(frame, positions=frame.positions + moves)])
-    forces = potential.evaluate(graph, training=True).forces
-    along = (forces * send(torch.from_numpy(directions), forces.device)).sum(1)
-    return along + send(torch.from_numpy(PUSH_STIFFNESS * depths), forces.device)
+    along, least = (
+        send(torch.from_numpy(x), potential.device) for x in (directions, PUSH_STIFFNESS * depths)
+    )
+    return SqueezedCopy(graph, 0.0, (along, least))
 
 
-def _pull_on_compressed(
-    potential: Potential, frame: Structure, strain_gradient: Tensor, strain: float
-) -> Tensor:
-    """What an atom's energy would fall by, for each unit of further strain."""
-    copy = replace(frame, positions=frame.positions * (1 - strain), cell=frame.cell * (1 - strain))
-    squeezed = potential.evaluate(potential.graph([copy]), training=True).strain_gradient[0]
-    slack = strain_gradient.trace() / len(frame) < MOST_TENSION * strain
-    return (squeezed.trace() / len(frame) + STIFFNESS * strain) * slack
-
-
-def wall_loss(
-    potential: Potential,
-    frame: Structure,
-    edges: Neighbors,
-    strain_gradient: Tensor,
-    rng: Generator,
-) -> Tensor | float:
-    """On one copy of `frame`, whose own `strain_gradient` the model has just predicted."""
+def squeezed_copy(
+    potential: Potential, frame: Structure, edges: Neighbors, rng: Generator
+) -> SqueezedCopy | None:
     repulsion = potential.network.repulsion
     assert repulsion
     i, j, lengths, types = edges.owners, edges.indices, edges.lengths, potential.types(frame)
@@ -102,15 +94,31 @@ def wall_loss(
             shortest = repulsion.contact_distances.numpy()[types[i], types[j]] / CONTACT_SHARE
             # The shortest pair may be a dimer's, which says nothing of one in the bulk.
             in_bulk = 0.75 * np.minimum(lengths, bonds) * (edges.counts[i] >= BULK_EDGES)
-            pull = _pull_on_pushed(potential, frame, edges, np.maximum(shortest, in_bulk), rng)
-        else:  # up to where the network is blind to the crowding
-            radii, rooms = repulsion.crowding.numpy()[types].T
-            shares = density_shares(lengths, radii[i] + radii[j], potential.cutoff)
-            excess = np.median(np.bincount(i, shares, len(frame)) * rooms)
-            most = np.clip(1 - CROWD_BLIND_BELOW * excess ** (1 / 6), LEAST_STRAIN, MOST_STRAIN)
-            strain = rng.uniform(LEAST_STRAIN, most)
-            pull = _pull_on_compressed(potential, frame, strain_gradient, strain)
+            return _pushed(potential, frame, edges, np.maximum(shortest, in_bulk), rng)
+        # Up to where the network is blind to the crowding.
+        radii, rooms = repulsion.crowding.numpy()[types].T
+        shares = density_shares(lengths, radii[i] + radii[j], potential.cutoff)
+        excess = np.median(np.bincount(i, shares, len(frame)) * rooms)
+        most = np.clip(1 - CROWD_BLIND_BELOW * excess ** (1 / 6), LEAST_STRAIN, MOST_STRAIN)
+        scale = 1 - (strain := rng.uniform(LEAST_STRAIN, most))
+        copy = replace(frame, positions=frame.positions * scale, cell=frame.cell * scale)
+        return SqueezedCopy(potential.graph([copy]), strain, None)
     except (GeometryError, TooLargeError):  # the frame itself is near a limit
+        return None
+
+
+def wall_loss(potential: Potential, copy: SqueezedCopy, original: Output) -> Tensor | float:
+    """The first frame of `original` is the one that was copied."""
+    try:
+        output = potential.evaluate(copy.graph, training=True)
+    except TooLargeError:
         return 0.0
+    if copy.pushes:  # the force that draws each pushed atom further in
+        directions, least = copy.pushes
+        pull = (output.forces * directions).sum(1) + least
+    else:  # what an atom's energy would fall by, for each unit of further strain
+        atoms = len(output.forces)
+        slack = original.strain_gradient[0].trace() / atoms < MOST_TENSION * copy.strain
+        pull = (output.strain_gradient[0].trace() / atoms + STIFFNESS * copy.strain) * slack
     loss = WEIGHT * pull.relu().log1p().sum()  # a well can pull with thousands of eV/Å
     return 0.0 if loss.is_cpu and not loss else loss  # that spares a backward pass

@@ -13,7 +13,7 @@ import minidp
 from minidp.config import load_config
 from minidp.data import Dataset
 from minidp.potential import Potential
-from minidp.training import loop, ranks, run
+from minidp.training import loader, loop, ranks, run
 from minidp.training.folder import RunFolder
 from minidp.training.optimizer import Optimizer
 from tests.helpers import (
@@ -76,7 +76,7 @@ def test_no_step_waits_for_the_device(tmp_path, monkeypatch, family, kernels, op
     for _ in range(4):
         trainer.step()
     assert events == [2, 2]
-    trainer._next.result()
+    trainer.loader._next.result()
     assert [thread == threading.get_ident() for thread in threads] == [True] + [False] * 4
 
 
@@ -112,7 +112,7 @@ def test_batches_prepared_ahead_change_nothing(tmp_path, monkeypatch):
 
     def with_loader(self):
         start(self)
-        self._loader = loop.ThreadPoolExecutor(1)
+        self.loader._thread = loader.ThreadPoolExecutor(1)
 
     monkeypatch.setattr(loop.Trainer, "__post_init__", with_loader)
     found = minidp.train(small_run(tmp_path, steps=12), overwrite=True).tensors()

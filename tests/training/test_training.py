@@ -15,7 +15,7 @@ from minidp.config import TrainingConfig
 from minidp.config.model import family_of
 from minidp.data import Dataset, read_data
 from minidp.data.dataset import label_rows
-from minidp.evaluation.metrics import batch_loss
+from minidp.evaluation.loss import batch_loss
 from minidp.native.library import instruction_sets
 from minidp.potential import Potential
 from minidp.training.muon import orthogonalize
@@ -105,7 +105,7 @@ def test_loss_masks_absent_labels_and_survives_zero_error(tmp_path, kernels):
     write(tmp_path / "a.xyz", frames)
     batch = Dataset(read_data([tmp_path]), potential.reach).batch([0, 1, 2], potential)
     output = potential.evaluate(batch.graph, training=True)
-    batch.labels["forces"].values.copy_(output.forces.detach()[8:])
+    batch.labels["forces"].values[:] = output.forces.detach().numpy()[8:]
     loss = batch_loss(
         output, batch, "length", dict.fromkeys(batch.labels, 1), label_rows(batch.frames)
     )

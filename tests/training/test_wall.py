@@ -11,7 +11,7 @@ import minidp
 from minidp.core.structure import Structure
 from minidp.evaluation.curves import compressed_energies, pushed_energies
 from minidp.graph import find_neighbors
-from minidp.training.wall import wall_loss
+from minidp.training.wall import squeezed_copy, wall_loss
 from tests.helpers import alloy, labelled, random_potential, small_run
 
 
@@ -33,7 +33,7 @@ def test_squeezed_copies_fill_the_wells_that_the_data_leaves(tmp_path, monkeypat
     parent.save(tmp_path / "parent")
     config = small_run(tmp_path, [crystal], steps=150, replay=0, init_from=str(tmp_path / "parent"))
     config["model"] = {}
-    monkeypatch.setattr("minidp.training.loop.steps_per_copy", lambda *_: 1)
+    monkeypatch.setattr("minidp.training.loader.steps_per_copy", lambda *_: 1)
     assert max(wells(minidp.train(config), crystal)) < 0.1
     monkeypatch.setattr("minidp.training.loop.wall_loss", lambda *_: 0.0)
     assert min(wells(minidp.train(config, overwrite=True), crystal)) > 2
@@ -54,11 +54,11 @@ def test_true_physics_meets_the_loss_and_its_mirror_image_does_not(a):
     frame, potential = Structure.from_atoms(crystal, ""), random_potential(elements=["Cu"])
     potential.network.repulsion.contact_distances.fill_(0.9 * 2.0)
     potential.network.repulsion.crowding[:] = torch.tensor([1.32, 0.03])
-    potential.graph, strain = lambda copies: copies[0], emt(frame).strain_gradient[0]
+    potential.graph, edges = lambda copies: copies[0], find_neighbors(frame, potential.reach)
+    copies = [squeezed_copy(potential, frame, edges, np.random.default_rng(k)) for k in range(12)]
     for sign in (1, -1):
         potential.evaluate = partial(emt, sign=sign)
-        given = potential, frame, find_neighbors(frame, potential.reach), strain
-        losses = [wall_loss(*given, np.random.default_rng(k)) for k in range(12)]
+        losses = [wall_loss(potential, copy, emt(frame)) for copy in copies]
         assert (sum(losses) > 0) == (sign < 0)
 
 

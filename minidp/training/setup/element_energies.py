@@ -68,7 +68,7 @@ def center_energies(potential: Potential, data: Dataset, atoms: float, free: Set
     errors, moves = [], np.isin(potential.elements, list(free))
     for batch in data.batches(data.sample(atoms), potential) if free else ():
         if label := batch.labels.get("energy"):
-            found = label.errors(potential.evaluate(batch.graph).energy).tolist()
+            found = label.errors(label.own(potential.evaluate(batch.graph).energy)).tolist()
             types = (potential.types(f.structure) for f in batch.frames if f.energy is not None)
             shares = (moves[each].mean() for each in types)
             errors += [error / share for error, share in zip(found, shares, strict=True) if share]
