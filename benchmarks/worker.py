@@ -87,7 +87,11 @@ class Worker:
         settings |= {"refit": False, "replay": 0, "report": False, "loss": "squared"}
         data = {"train": self.inputs / "data/water/data_0", "valid_fraction": 0.01}
         # The neighbour search counts too, as it does for the peer.
-        with patch.object(Trainer, "step", timed), patch("minidp.data.dataset.CACHE_BYTES", 0):
+        with (
+            patch.object(Trainer, "step", timed),
+            patch("minidp.data.dataset.CACHE_BYTES", 0),
+            patch("minidp.training.loader.ATOMS_AHEAD", 0),
+        ):
             minidp.train({"data": data, "training": settings, "ops": {"kernels": self.engine}})
 
     def _train_deepmd(self, optimizer: str, steps: int) -> None:

@@ -81,7 +81,7 @@ def _label(frames: Sequence[Frame], name: str, device: torch.device) -> Label:
         sizes = sizes.reshape(-1, *[1] * (values.ndim - 1))
         values, divisor = values / sizes if target.extensive else values, placed(sizes)
     if not target.per_atom:
-        atoms = placed(np.array([len(frame) for frame in have]))
+        atoms = placed(np.array([len(frame) for frame in have], float))
     if any(frame.weight != 1 or name in frame.label_weights for frame in have):
         each = [np.full(target.rows(frame.structure), frame.weight_of(name)) for frame in have]
         weights = placed(np.concatenate(each))

@@ -62,5 +62,6 @@ class Loader:
         due = step % steps_per_copy(len(frames), self.step_atoms) == 0
         if batch and due and ranks.leads and potential.architecture.repulsion:
             rng = np.random.default_rng([self._seed, step, 3])
+            potential = potential.with_head(batch.head)
             copy = squeezed_copy(potential, frames[0].structure, batch.neighbors[0], rng)
         return Loaded(frames, label_rows(frames), batch, copy)

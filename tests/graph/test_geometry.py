@@ -13,7 +13,7 @@ import minidp
 from minidp import InputError
 from minidp.core.structure import Reach, Structure
 from minidp.graph import find_neighbors
-from minidp.graph.neighbors import _search_box
+from minidp.graph.neighbors import _FEW_ATOMS, _search_box, found_pairs
 from tests.helpers import (
     alloy,
     assert_same,
@@ -63,13 +63,23 @@ def test_any_cell_matches_ase(seed, pbc, count, skew):
     assert_matches_ase(Atoms(f"C{count}", scaled_positions=fractions, cell=cell, pbc=pbc))
 
 
+@pytest.mark.parametrize("count", [1, 2, _FEW_ATOMS, _FEW_ATOMS + 1])
+def test_molecules_match_ase_with_either_search(count):
+    atoms = Atoms(f"C{count}", np.random.default_rng(count).uniform(-4, 4, (count, 3)))
+    assert_matches_ase(atoms)
+    with found_pairs(Structure.from_atoms(atoms, ""), REACH.cutoff, both_ways=False) as found:
+        once = sorted(map(tuple, np.sort(found[0]).tolist()))
+    both = zip(*neighbor_list("ij", atoms, REACH.cutoff), strict=True)
+    assert once == sorted((i, j) for i, j in both if i < j)
+
+
 @given(st.integers(0, 10**6), st.tuples(*[st.booleans()] * 3))
 def test_empty_space_is_taken_out_of_the_search(seed, pbc):
     """Clusters far apart in a huge cell, one of them across its corner."""
     rng = np.random.default_rng(seed)
     cell = 1e4 * (np.eye(3) + rng.uniform(-0.2, 0.2, (3, 3)))
-    centres = np.repeat([[0, 0, 0], *rng.uniform(size=(2, 3))] @ cell, 8, axis=0)
-    atoms = Atoms("C24", centres + rng.uniform(-3, 3, (24, 3)), cell=cell, pbc=pbc)
+    centres = np.repeat([[0, 0, 0], *rng.uniform(size=(5, 3))] @ cell, 8, axis=0)
+    atoms = Atoms("C48", centres + rng.uniform(-3, 3, (48, 3)), cell=cell, pbc=pbc)
     ways = atoms.positions - atoms.positions[:, None]
     atoms.wrap(eps=0)
     found, lengths = search(atoms), np.linalg.norm(ways, axis=2)

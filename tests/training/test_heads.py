@@ -67,6 +67,13 @@ def test_each_head_learns_its_own_labels(tmp_path, family):
     assert '"text">stiff<' in (tmp_path / "run/report.html").read_text()
 
 
+def test_a_large_frames_squeezed_copy_is_gauged_at_its_head(tmp_path, monkeypatch):
+    heads = []  # the gauge evaluates the model, which needs one
+    monkeypatch.setattr(minidp.Potential, "require_room", lambda p, _: heads.append(p.head_index))
+    minidp.train(two_heads(tmp_path, steps=40))
+    assert set(heads) == {0, 1}
+
+
 def test_a_choice_is_needed_and_followed(tmp_path, capsys):
     potential, atoms = random_potential(**DEEPMD_STYLE | HEADS), crystal()
     potential.save(model := tmp_path / "model")
