@@ -107,9 +107,9 @@ class ModelConfig(SharedKeys):
     # The default cutoff holds about so many neighbours, within these limits in Å.
     usual_edges: ClassVar[int] = 35
     cutoff_limits: ClassVar[tuple[float, float]] = (4.5, 6.0)
-    # Factors on two defaults: the weight decay, and the energy's weight on nearly relaxed frames.
-    decay_scale: ClassVar[float] = 1.0
-    relaxed_energy_scale: ClassVar[float] = 1.0
+    # Factors on the default weight decay, for data without hydrogen and with it.
+    decay_scales: ClassVar[tuple[float, float]] = (1.0, 1.0)
+    relaxed_energy_scale: ClassVar[float] = 1.0  # on the energy's weight, for nearly relaxed frames
     relaxed_noise: ClassVar[float] = 0.0  # the `embedding_noise` where those are few
     batch_atoms: ClassVar[int] = 64  # the default
 

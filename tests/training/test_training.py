@@ -189,7 +189,9 @@ def test_settings_that_follow_from_the_data(tmp_path):
     relaxed = [with_energy(Atoms([z]), z + e) for z in range(1, 41) for e in (0, 1)]
     assert (completed(relaxed).batch_atoms, completed(relaxed).start_weights) == (120, (3, 1, 3))
 
-    assert completed(shaken, "equivariant").weight_decay == pytest.approx(0.01)
+    assert completed(shaken, "equivariant").weight_decay == 0.1
+    assert completed([labelled(methanol())], "equivariant").weight_decay == pytest.approx(0.01)
+    assert completed(shaken, "nequip").weight_decay == pytest.approx(0.01)
     assert completed(shaken, "equivariant").energy_weight == 3
     assert completed(relaxed, "equivariant").start_weights == pytest.approx((0.3, 1, 3))
     assert completed(relaxed, "equivariant", energy_weight=3).start_weights == (3, 1, 3)

@@ -35,7 +35,7 @@ class EquivariantConfig(_Keys, ModelConfig):
     """Features on atoms only, which turn with them. See [its equations](equivariant.md)."""
 
     presets = PRESETS
-    decay_scale = 0.1  # its symmetry leaves less room to learn noise
+    decay_scales = 1.0, 0.1  # it soon overfits an inorganic solid, but not molecules or water
     relaxed_energy_scale = 0.1  # or it fits such energies with forces that are not there
     relaxed_noise = 0.4
     batch_atoms = 128  # on fewer, most of a step would be Python's

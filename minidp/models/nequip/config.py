@@ -49,7 +49,7 @@ class NequipConfig(_Keys, ModelConfig):
     """NequIP's convolutions, as in the pretrained models. See [its equations](nequip.md)."""
 
     presets = PRESETS
-    decay_scale = 0.1
+    decay_scales = 0.1, 0.1
 
     @classmethod
     def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:

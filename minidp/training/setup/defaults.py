@@ -61,7 +61,8 @@ def complete_settings(
         found["batch_atoms"] = max(model.batch_atoms, ATOMS_PER_ELEMENT * len(frames.elements))
     if config.weight_decay is None:
         batched = config.model_copy(update=found)
-        found["weight_decay"] = _weight_decay(batched, frames, model.decay_scale)
+        scale = model.decay_scales["H" in frames.elements]
+        found["weight_decay"] = _weight_decay(batched, frames, scale)
     # On such forces alone the network would learn to be constant, and not recover.
     if config.start_weights is None and _nearly_relaxed(max(frames.by_head.values(), key=len)):
         weights = config.loss_weights()
