@@ -2,6 +2,7 @@
 
 silicon, all, molecule: test errors after some minutes.
 metal: what tungsten's perfect crystal does to its vacancy, to fcc − bcc, and to a kept element.
+replay: what is kept of silicon when it is listed, and of MPtrj when all 89 elements are.
 frames: test error against the number of frames, beside `medium` from scratch. It draws a plot.
 """
 
@@ -75,6 +76,21 @@ def metal(steps: int) -> None:
     print_table(["", "Vacancy (eV)", "fcc − bcc (meV/atom)", "Nb: meV/atom", "meV/Å"], rows)
 
 
+def replay(data: Path) -> None:
+    parent, rows = minidp.load(PARENT), []
+    molecules = read(data / "acetylacetone/train_300K.xyz", "::25")
+    silicon = read(data / "silicon/train.extxyz", ":")
+    with tempfile.NamedTemporaryFile(suffix=".extxyz") as file:
+        write(crystals := Path(file.name), read(data / "mptrj/mptrj-random-1k.xyz", ":60"))
+        for name, frames, keep, steps, test in [
+            ("Silicon, after acetylacetone", molecules, ["Si"], 1000, data / "silicon/test.extxyz"),
+            ("MPtrj, after silicon", silicon, parent.elements, 100, crystals),
+        ]:
+            tuned = train(frames, keep, init_from=PARENT, steps=steps)
+            rows.append([name, *map(number, errors(parent, test) + errors(tuned, test))])
+    print_table(["", "Parent: meV/atom", "meV/Å", "Fine-tuned: meV/atom", "meV/Å"], rows)
+
+
 def curves(data: Path, steps: int, plot: Path) -> None:
     """From scratch gets five times the steps, which take about as long."""
     sets = [read(data / "silicon/train.extxyz", f"::{stride}") for stride in (43, 21, 5, 1)]
@@ -99,7 +115,7 @@ def curves(data: Path, steps: int, plot: Path) -> None:
 
 
 def main() -> None:
-    parser, tasks = parser_for(__doc__), [*TIMED, "metal", "frames"]
+    parser, tasks = parser_for(__doc__), [*TIMED, "metal", "replay", "frames"]
     parser.add_argument("--tasks", nargs="+", choices=tasks, default=tasks)
     parser.add_argument("--steps", type=int, default=400, help="for metal and frames")
     parser.add_argument("--plot", type=Path, default=Path(__file__).with_suffix(".png"))
@@ -109,6 +125,8 @@ def main() -> None:
         timed(options.inputs / "data", chosen)
     if "metal" in options.tasks:
         metal(options.steps)
+    if "replay" in options.tasks:
+        replay(options.inputs / "data")
     if "frames" in options.tasks:
         curves(options.inputs / "data", options.steps, options.plot)
 
