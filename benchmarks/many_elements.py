@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import torch
 from ase import Atoms
 from common import hardware, number, parser_for, print_table
 
@@ -32,7 +33,7 @@ def main() -> None:
         models["Element energies and repulsion alone"] = bare = minidp.train(
             config, [*same, "training.steps=0", "training.report=false"], overwrite=True
         )
-        bare.network.fitting.output.weight.data.zero_()
+        torch.nn.init.zeros_(bare.network.fitting.output.weight)
 
     valid = split(read_data(path), 0.1, models["minidp"].origin["training"]["seed"])[1]
     structures = [frame.structure for frame in valid]
