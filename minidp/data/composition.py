@@ -31,6 +31,18 @@ def fit_composition(
     return energies
 
 
+def median_fit(shares: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """An energy for each type, with the least absolute error per atom, by reweighted least squares.
+    Each is held at zero, the more firmly the fewer frames there are for a type."""
+    count, size = shares.shape
+    rows, wanted = np.vstack([shares, np.eye(size) * size / count]), np.pad(errors, (0, size))
+    energies = np.zeros(size)
+    for _ in range(30):
+        weights = (abs(wanted - rows @ energies) + 1e-4) ** -0.5
+        energies = np.linalg.lstsq(rows * weights[:, None], wanted * weights, rcond=None)[0]
+    return energies
+
+
 def energy_gaps(
     numbers: Sequence[np.ndarray], energies: np.ndarray, fitted: np.ndarray, enough: float = 0
 ) -> np.ndarray:

@@ -57,11 +57,12 @@ class Snapshots:
         if step and self.settings.loss == "length":  # DeePMD-kit's stays as it is there
             share = OFFSET_SHARE if trainer.share() < 1 else LAST_OFFSET_SHARE
             atoms = min(self._affordable_atoms(share, step), MOST_OFFSET_ATOMS)
-            sets = [(data, data.frames.elements) for data in trainer.train.by_head().values()]
-            for data, elements in sets + [(held.probes, held.absent) for held in trainer.held]:
+            sets = [(x, x.frames.elements, False) for x in trainer.train.by_head().values()]
+            sets += [(held.probes, held.absent, True) for held in trainer.held]
+            for data, elements, apart in sets:
                 own = model.with_head(data.frames[0].head)
                 free = set(elements) - trainer.lone_atoms[own.head_index].energies.keys()
-                center_energies(own, data, atoms, free)
+                center_energies(own, data, atoms, free, apart)
         self._averaged = step, model
         return model
 

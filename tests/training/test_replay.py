@@ -5,12 +5,16 @@ import warnings
 
 import numpy as np
 import pytest
+import torch
 from ase import Atoms
 from ase.build import bulk
+from ase.io import write
 
 import minidp
 from minidp import InputError
+from minidp.data import Dataset, read_data
 from minidp.training.loop import Trainer
+from minidp.training.setup.element_energies import center_energies
 from tests.helpers import (
     CONDITIONED,
     assert_same,
@@ -95,6 +99,18 @@ def test_a_head_with_no_data_keeps_its_predictions(tmp_path, parent):
     for name in ("train.log", "report.html"):
         text = (tmp_path / "run" / name).read_text()
         assert "The parent" in text and "Held answers on Ni, Cu at the head default" in text
+
+
+def test_held_elements_that_drifted_apart_are_brought_back(tmp_path, parent):
+    cells = [cell(formula, seed) for seed, formula in enumerate(["Ni4", "NiCu3", "Cu4"] * 5)]
+    energies = [found.energy for found in parent.predict(cells)]
+    energies[0] += 3  # one on which the model has gone far astray
+    write(tmp_path / "held.extxyz", list(map(with_energy, cells, energies)))
+    model = minidp.load(parent.source, device="cpu")
+    model.element_energies = model.element_energies + torch.tensor([0.05, -0.02])
+    held = Dataset(read_data(tmp_path / "held.extxyz"), model.reach)
+    center_energies(model, held, 1000, {"Ni", "Cu"}, apart=True)
+    assert (model.element_energies - parent.element_energies).abs().max() < 1e-4
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

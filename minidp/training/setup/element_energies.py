@@ -12,7 +12,7 @@ from minidp.core.devices import constant, send
 from minidp.core.errors import InputError
 from minidp.core.structure import Structure
 from minidp.data import Dataset, Frame, Frames
-from minidp.data.composition import fit_composition, leverages
+from minidp.data.composition import fit_composition, leverages, median_fit
 from minidp.models.conditions import usual_state
 from minidp.potential import Potential
 
@@ -62,19 +62,28 @@ def energy_gaps(potential: Potential, data: Dataset) -> Iterator[tuple[np.ndarra
             yield potential.types(frame.structure), gap, lone
 
 
-def center_energies(potential: Potential, data: Dataset, atoms: float, free: Set[str]) -> None:
+def center_energies(
+    potential: Potential, data: Dataset, atoms: float, free: Set[str], apart: bool = False
+) -> None:
     """Have the `free` elements take up the median error of a sample of so many atoms. Each step
-    moves all energies together, and until the rate is near zero that is most of the error."""
-    errors, moves = [], np.isin(potential.elements, list(free))
+    moves all energies together, and until the rate is near zero that is most of the error.
+
+    Elements that the steps seldom see also drift `apart`, and then each gets a shift of its own.
+    """
+    rows, moves = [], np.isin(potential.elements, list(free))
     for batch in data.batches(data.sample(atoms), potential) if free else ():
         if label := batch.labels.get("energy"):
             found = label.errors(label.own(potential.evaluate(batch.graph).energy)).tolist()
             types = (potential.types(f.structure) for f in batch.frames if f.energy is not None)
-            shares = (moves[each].mean() for each in types)
-            errors += [error / share for error, share in zip(found, shares, strict=True) if share]
-    if errors:
-        shifts = torch.from_numpy(np.median(errors) * moves).to(potential.device)
-        potential.element_energies = potential.element_energies - shifts
+            each = (np.bincount(own, minlength=len(moves))[moves] / len(own) for own in types)
+            rows += [(own, error) for own, error in zip(each, found, strict=True) if own.any()]
+    if rows:
+        (shares, errors), shifts = map(np.array, zip(*rows, strict=True)), np.zeros(len(moves))
+        shifts[moves] = np.median(errors / shares.sum(1))
+        if apart and len(free) > 1:
+            shifts[moves] += median_fit(shares, errors - shares @ shifts[moves])
+        now = potential.element_energies
+        potential.element_energies = now - torch.from_numpy(shifts).to(now.device)
 
 
 def _isolated_frames(frames: Frames) -> dict[str, Frame]:
