@@ -115,17 +115,18 @@ class Dataset:
             for head, own in self.frames.by_head.items()
         }
 
-    def neighbors(self, index: int) -> Neighbors:
+    def neighbors(self, index: int, frame: Frame | None = None) -> Neighbors:
+        """`frame` spares reading it again."""
         if index in self._cache:
             return self._cache[index]
-        found = find_neighbors(self.frames[index].structure, self.reach)
+        found = find_neighbors((frame or self.frames[index]).structure, self.reach)
         if (size := sum(array.nbytes for array in vars(found).values())) <= self._room:
             self._cache[index], self._room = found, self._room - size
         return found
 
     def batch(self, indices: Sequence[int], model: "Potential") -> Batch:
         frames = [self.frames[index] for index in indices]
-        neighbors = [self.neighbors(index) for index in indices]
+        neighbors = list(map(self.neighbors, indices, frames))
         graph = model.graph([frame.structure for frame in frames], neighbors)
         known = {name for frame in frames for name in frame.labels}
         labels = {name: _label(frames, name, model.device) for name in TARGETS if name in known}

@@ -60,16 +60,24 @@ class Frames:
         return map(self.__getitem__, range(len(self)))
 
     @cached_property
-    def elements(self) -> list[str]:
-        numbers = {number for frame in self for number in frame.structure.numbers.tolist()}
-        return [chemical_symbols[number] for number in sorted(numbers)]
+    def _contents(self) -> tuple[set[int], set[str], dict[str | None, np.ndarray]]:
+        """Atomic numbers, labels and heads, in one pass: reading a mapped frame takes time."""
+        numbers, labels, codes = set[int](), set[str](), dict[str | None, int]()
+        each = np.empty(len(self), np.int32)
+        for index, frame in enumerate(self):
+            numbers.update(frame.structure.numbers.tolist())
+            labels.update(frame.labels)
+            each[index] = codes.setdefault(frame.head, len(codes))
+        return numbers, labels, {head: np.flatnonzero(each == code) for head, code in codes.items()}
 
     @cached_property
+    def elements(self) -> list[str]:
+        return [chemical_symbols[number] for number in sorted(self._contents[0])]
+
+    @property
     def heads(self) -> dict[str | None, np.ndarray]:
         """Which frames each head has, in the order that the heads appear."""
-        codes: dict[str | None, int] = {}
-        each = np.fromiter((codes.setdefault(frame.head, len(codes)) for frame in self), np.int32)
-        return {head: np.flatnonzero(each == code) for head, code in codes.items()}
+        return self._contents[2]
 
     @cached_property
     def by_head(self) -> dict[str | None, "Frames"]:
@@ -78,7 +86,7 @@ class Frames:
         return {head: self.select(which) for head, which in self.heads.items()}
 
     def has(self, label: str) -> bool:
-        return any(label in frame.labels for frame in self)
+        return bool(self) and (label in self[0].labels or label in self._contents[1])
 
     def select(self, which: np.ndarray) -> "Frames":
         return Frames(self._store, self._chosen[which], self._renamed)

@@ -77,7 +77,8 @@ def with_heads(
             old = parent.with_head(name).head_elements if parent and name in heads else []
             bonded = bonded_elements(Dataset(own, model.reach, cache=False)) if own else set()
             elements = sorted(bonded.union(old))
-        molecules = (f.structure for f in own or () if learns_dipoles and "dipole" in f.labels)
+        polar = own if own and learns_dipoles and own.has("dipole") else ()
+        molecules = (frame.structure for frame in polar if "dipole" in frame.labels)
         charges = {total_charge(structure, model) for structure in molecules}
         heads[name] = Head(
             name=name,

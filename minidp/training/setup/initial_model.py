@@ -1,6 +1,6 @@
 """The model that training starts from: new, or read from a file, and fitted to its data."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from minidp.config.model import Head
 from minidp.core import log
 from minidp.core.memory import require_memory
 from minidp.data import Dataset, Frames
+from minidp.graph import Graph, Neighbors, group_by_atoms
 from minidp.models.conditions import require_known_states
 from minidp.models.network import build_network
 from minidp.models.terms.repulsion import CONTACT_SHARE, CROWDING_SHARE, density_shares
@@ -29,6 +30,18 @@ from minidp.training.setup.statistics import (
 from minidp.training.setup.zeros import refit_zeros
 
 WEIGHT_COPIES = 20  # the optimiser's, the averaged model's, and a checkpoint's while it is written
+JOINED_ATOMS = 500
+
+
+def _all_edges(potential: Potential, data: Dataset) -> Iterator[tuple[np.ndarray, Neighbors]]:
+    """With the atoms' types. Small frames are joined, or NumPy's calls would take all the time."""
+    for run in group_by_atoms(data.frames.sizes, JOINED_ATOMS):
+        indices = range(run.start, run.stop)
+        frames = [data.frames[index] for index in indices]
+        types = [potential.types(frame.structure) for frame in frames]
+        graph = Graph.join(types, list(map(data.neighbors, indices, frames)))
+        counts = np.diff(graph.edge_offsets.numpy())
+        yield graph.types.numpy(), Neighbors(counts, graph.neighbors.numpy(), graph.vectors.numpy())
 
 
 def fit_repulsion(potential: Potential, data: Dataset, known: list[str], widen: bool) -> None:
@@ -44,8 +57,7 @@ def fit_repulsion(potential: Potential, data: Dataset, known: list[str], widen: 
     radii = np.where(radii > 0, radii, usual)
     shortest = np.minimum(usual[:, None] + usual, potential.architecture.contact_limit)
     most = np.zeros(len(radii))
-    for index in range(len(data)):  # a sample could miss the closest pair
-        types, edges = potential.types(data.frames[index].structure), data.neighbors(index)
+    for types, edges in _all_edges(potential, data):  # a sample could miss the closest pair
         owners, lengths = edges.owners, edges.lengths
         i, j = types[owners], types[edges.indices]
         np.minimum.at(shortest, (i, j), lengths)

@@ -1,6 +1,7 @@
 """What a new model's settings follow from: the statistics of its training data."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,7 +11,7 @@ from minidp.config import Architecture, ModelConfig, validate_architecture
 from minidp.core import log
 from minidp.core.structure import Reach, Structure
 from minidp.data import Dataset, Frames
-from minidp.graph import find_neighbors
+from minidp.graph import Neighbors, find_neighbors
 from minidp.models.conditions import (
     asks_for_spin,
     charge_and_spin,
@@ -115,19 +116,16 @@ def with_inputs(model: ModelConfig, states: States) -> ModelConfig:
 
 class Statistics:
     def __init__(self, frames: Frames, model: Architecture | ModelConfig) -> None:
-        numbers = set[int]()
         mean, scatter = np.zeros((2, model.frame_parameters))
         squares = components = 0.0
         for count, frame in enumerate(frames, 1):
-            structure = frame.structure
-            numbers.update(structure.numbers.tolist())
             if model.frame_parameters:  # Welford's running mean and scatter
-                step = frame_parameters(structure, model) - mean
+                step = frame_parameters(frame.structure, model) - mean
                 mean, scatter = mean + step / count, scatter + step**2 * (1 - 1 / count)
             if frame.forces is not None:
                 squares += np.vdot(frame.forces, frame.forces)
                 components += frame.forces.size
-        self.elements = [chemical_symbols[number] for number in sorted(numbers) if number]
+        self.elements = [symbol for symbol in frames.elements if symbol != "X"]
         self.parameter_mean, self.parameter_spread = mean, np.sqrt(scatter / len(frames))
         self.rms_force = float(np.sqrt(squares / components)) if components else 1.0
 
@@ -159,22 +157,24 @@ def choose_architecture(
 ) -> Architecture:
     """Fill in what the config leaves open."""
 
-    def mean_edges(reach: Reach) -> float:
-        atoms = edges = 0
-        for found in map(data.neighbors, sampled_frames(data.frames)):
-            atoms += len(found.counts)
-            edges += len((found if reach == data.reach else found.within(reach)).indices)
-        return edges / atoms
+    def sampled() -> Iterator[Neighbors]:
+        return map(data.neighbors, sampled_frames(data.frames))
 
+    def mean_edges(reach: Reach) -> float:
+        return sum(len(found.within(reach).indices) for found in sampled()) / atoms
+
+    atoms, edges, shortest = 0, 0, []
+    for found in sampled():
+        atoms, edges = atoms + len(found.counts), edges + len(found.indices)
+        shortest.append(found.lengths[np.diff(found.owners, prepend=-1) > 0])
     defaults = {
         "elements": statistics.elements,
         "cutoff": data.reach.cutoff,
-        "edge_norm": max(1.0, mean_edges(data.reach)),
+        "edge_norm": max(1.0, edges / atoms),
         # Relaxed structures have no forces, and a few extreme ones would set the scale for all.
         "energy_scale": float(np.clip(statistics.rms_force, 0.3, 3.0)),
     }
-    found = map(data.neighbors, sampled_frames(data.frames))
-    nearest = np.concatenate([x.lengths[np.diff(x.owners, prepend=-1) > 0] for x in found])
+    nearest = np.concatenate(shortest)
     bond = float(np.quantile(nearest, 0.1)) if len(nearest) else 0
     defaults |= model.data_defaults(density, mean_edges, bond)
     given = model.plain(exclude_none=True, exclude={"preset"})
