@@ -7,6 +7,7 @@ import numpy as np
 from ase.data import chemical_symbols
 
 _CHUNK = 5000
+_DRIFT, _AGREEMENT = 0.01, 0.005  # eV/atom
 
 
 def fit_composition(
@@ -31,16 +32,15 @@ def fit_composition(
     return energies
 
 
-def median_fit(shares: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """An energy for each type, with the least absolute error per atom, by reweighted least squares.
-    Each is held at zero, the more firmly the fewer frames there are for a type."""
-    count, size = shares.shape
-    rows, wanted = np.vstack([shares, np.eye(size) * size / count]), np.pad(errors, (0, size))
-    energies = np.zeros(size)
-    for _ in range(30):
-        weights = (abs(wanted - rows @ energies) + 1e-4) ** -0.5
-        energies = np.linalg.lstsq(rows * weights[:, None], wanted * weights, rcond=None)[0]
-    return energies
+def small_offsets(shares: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """For each type, the part of the errors per atom on which the frames agree, if it is about
+    _DRIFT. A large error is no offset, and would spoil other compounds, so the loss is Cauchy's."""
+    size = shares.shape[1]
+    offsets, prior = np.zeros(size), np.eye(size) / _DRIFT**2
+    for _ in range(20):
+        weighted = shares.T / (_AGREEMENT**2 + (errors - shares @ offsets) ** 2)
+        offsets = np.linalg.solve(weighted @ shares + prior, weighted @ errors)
+    return offsets
 
 
 def energy_gaps(

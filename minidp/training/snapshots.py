@@ -59,10 +59,10 @@ class Snapshots:
             atoms = min(self._affordable_atoms(share, step), MOST_OFFSET_ATOMS)
             sets = [(x, x.frames.elements, False) for x in trainer.train.by_head().values()]
             sets += [(held.probes, held.absent, True) for held in trainer.held]
-            for data, elements, apart in sets:
+            for data, elements, replayed in sets:
                 own = model.with_head(data.frames[0].head)
                 free = set(elements) - trainer.lone_atoms[own.head_index].energies.keys()
-                center_energies(own, data, atoms, free, apart)
+                center_energies(own, data, atoms, free, replayed)
         self._averaged = step, model
         return model
 

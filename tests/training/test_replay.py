@@ -101,16 +101,17 @@ def test_a_head_with_no_data_keeps_its_predictions(tmp_path, parent):
         assert "The parent" in text and "Held answers on Ni, Cu at the head default" in text
 
 
-def test_held_elements_that_drifted_apart_are_brought_back(tmp_path, parent):
+@pytest.mark.parametrize("astray", [0, 1, 3])
+def test_held_elements_lose_their_drift_and_gain_no_other_error(tmp_path, parent, astray):
     cells = [cell(formula, seed) for seed, formula in enumerate(["Ni4", "NiCu3", "Cu4"] * 5)]
-    energies = [found.energy for found in parent.predict(cells)]
-    energies[0] += 3  # one on which the model has gone far astray
+    energies = np.array([found.energy for found in parent.predict(cells)])
+    energies[: 3 * astray : 3] += np.array([2, 3, 8])[:astray]  # pure Ni that the model fails on
     write(tmp_path / "held.extxyz", list(map(with_energy, cells, energies)))
     model = minidp.load(parent.source, device="cpu")
-    model.element_energies = model.element_energies + torch.tensor([0.05, -0.02])
+    model.element_energies = model.element_energies + torch.tensor([0.02, -0.01])
     held = Dataset(read_data(tmp_path / "held.extxyz"), model.reach)
-    center_energies(model, held, 1000, {"Ni", "Cu"}, apart=True)
-    assert (model.element_energies - parent.element_energies).abs().max() < 1e-4
+    center_energies(model, held, 1000, {"Ni", "Cu"}, held=True)
+    assert (model.element_energies - parent.element_energies).abs().max() < 0.003
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

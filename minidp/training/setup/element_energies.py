@@ -12,7 +12,7 @@ from minidp.core.devices import constant, send
 from minidp.core.errors import InputError
 from minidp.core.structure import Structure
 from minidp.data import Dataset, Frame, Frames
-from minidp.data.composition import fit_composition, leverages, median_fit
+from minidp.data.composition import fit_composition, leverages, small_offsets
 from minidp.models.conditions import usual_state
 from minidp.potential import Potential
 
@@ -63,12 +63,12 @@ def energy_gaps(potential: Potential, data: Dataset) -> Iterator[tuple[np.ndarra
 
 
 def center_energies(
-    potential: Potential, data: Dataset, atoms: float, free: Set[str], apart: bool = False
+    potential: Potential, data: Dataset, atoms: float, free: Set[str], held: bool = False
 ) -> None:
     """Have the `free` elements take up the median error of a sample of so many atoms. Each step
     moves all energies together, and until the rate is near zero that is most of the error.
 
-    Elements that the steps seldom see also drift `apart`, and then each gets a shift of its own.
+    Elements that are only `held` by replay drift apart, so each gets a small shift of its own.
     """
     rows, moves = [], np.isin(potential.elements, list(free))
     for batch in data.batches(data.sample(atoms), potential) if free else ():
@@ -79,9 +79,7 @@ def center_energies(
             rows += [(own, error) for own, error in zip(each, found, strict=True) if own.any()]
     if rows:
         (shares, errors), shifts = map(np.array, zip(*rows, strict=True)), np.zeros(len(moves))
-        shifts[moves] = np.median(errors / shares.sum(1))
-        if apart and len(free) > 1:
-            shifts[moves] += median_fit(shares, errors - shares @ shifts[moves])
+        shifts[moves] = small_offsets(shares, errors) if held else np.median(errors / shares.sum(1))
         now = potential.element_energies
         potential.element_energies = now - torch.from_numpy(shifts).to(now.device)
 
