@@ -2,7 +2,8 @@
 
 silicon, all, molecule: test errors after some minutes.
 metal: what tungsten's perfect crystal does to its vacancy, to fcc − bcc, and to a kept element.
-replay: what is kept of silicon when it is listed, and of MPtrj when all 89 elements are.
+replay: what is kept of silicon when it is listed, of silica when oxygen is, and of MPtrj when
+  all 89 elements are.
 frames: test error against the number of frames, beside `medium` from scratch. It draws a plot.
 """
 
@@ -15,6 +16,7 @@ from ase import Atoms
 from ase.build import bulk
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.io import read, write
+from ase.spacegroup import crystal as from_sites
 from common import hardware, number, parser_for, print_table
 from matplotlib.figure import Figure
 
@@ -89,6 +91,11 @@ def replay(data: Path) -> None:
             tuned = train(frames, keep, init_from=PARENT, steps=steps)
             rows.append([name, *map(number, errors(parent, test) + errors(tuned, test))])
     print_table(["", "Parent: meV/atom", "meV/Å", "Fine-tuned: meV/atom", "meV/Å"], rows)
+    sites, cell = [(0, 0, 0), (0.306, 0.306, 0)], [4.2, 4.2, 2.68, 90, 90, 90]
+    silica = from_sites(["Si", "O"], sites, spacegroup=136, cellpar=cell)
+    tuned = train(silicon[::20], ["O"], init_from=PARENT, steps=100)
+    moved = (tuned.predict(silica).energy - parent.predict(silica).energy) / len(silica)
+    print(f"Stishovite, after silicon, moves by {number(1000 * moved)} meV/atom")
 
 
 def curves(data: Path, steps: int, plot: Path) -> None:

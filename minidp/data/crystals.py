@@ -114,7 +114,7 @@ def diameter(symbol: str) -> float:
     with suppress(KeyError, ValueError):  # its usual crystal is none of LATTICES
         share = LATTICES[str((reference_states[number] or {})["symmetry"])]
         return _bond(bulk(symbol)) / share
-    return 2.55 if symbol == "Mn" else min(2 * covalent_radii[number] + 0.6, 3.2)
+    return {"He": 2.2, "Mn": 2.55}.get(symbol, min(2 * covalent_radii[number] + 0.6, 3.2))
 
 
 def lattice(name: str, symbols: list[str], size: float) -> Atoms:

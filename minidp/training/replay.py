@@ -30,6 +30,7 @@ from minidp.training.setup.statistics import bonded_elements
 
 MOST_ATOMS, STRUCTURES, PROBES = 24, 300, 16
 MOST_FORCE = 20.0  # eV/Å; beyond it the parent is guessing, or on its wall
+MOST_STRESS = 0.3  # eV/Å³, or 48 GPa. It guesses at close-packed O or H, which has little force
 COMPARED_ATOMS, WEIGHT, ABSENT_WEIGHT = 500, 0.5, 2.0
 ENERGY_ERROR, FORCE_ERROR = 0.01, 0.04  # eV/atom, eV/Å: the parent's errors that halve the weight
 
@@ -69,6 +70,12 @@ def _answers(parent: Potential, model: Potential, structures: Iterable[Atoms]) -
             labels = {name: np.asarray(found[name]) for name in TARGETS if found[name] is not None}
             if abs(labels["forces"]).max() < MOST_FORCE:
                 yield Frame(structure, labels, 1.0, "replay", (), (), head=head.name)
+
+
+def _is_crushed(answer: Frame) -> bool:
+    """Whether it is a pure element's crystal that is far from any real one."""
+    pure = len(set(answer.structure.numbers)) == 1
+    return pure and np.abs(answer.labels.get("stress", 0)).max() > MOST_STRESS
 
 
 def _agreement(parent: Potential, model: Potential, data: Dataset) -> dict[str, float]:
@@ -113,7 +120,7 @@ def held_answers(
         effort = 1 + 2 * len(absent) ** 0.4
         made = islice(made, round(effort * STRUCTURES))
         made = (atoms for atoms in made if not absent or atoms.symbols.species() & {*absent})
-        answers = _answers(parent, model, made)
+        answers = (x for x in _answers(parent, model, made) if not (absent and _is_crushed(x)))
         share = (settings.replay or 0) * effort / len(parent.heads)
         if probes := Frames(list(islice(answers, PROBES))):
             yield Held(Dataset(probes, model.reach), answers, absent, weights, share)

@@ -9,6 +9,7 @@ import torch
 from ase import Atoms
 from ase.build import bulk
 from ase.io import write
+from ase.units import GPa
 
 import minidp
 from minidp import InputError
@@ -19,6 +20,7 @@ from tests.helpers import (
     CONDITIONED,
     assert_same,
     labelled,
+    needs_shared,
     random_potential,
     small_run,
     with_energy,
@@ -99,6 +101,15 @@ def test_a_head_with_no_data_keeps_its_predictions(tmp_path, parent):
     for name in ("train.log", "report.html"):
         text = (tmp_path / "run" / name).read_text()
         assert "The parent" in text and "Held answers on Ni, Cu at the head default" in text
+
+
+@needs_shared
+def test_a_listed_element_is_not_held_at_crushed_lattices(tmp_path, monkeypatch):
+    held, step = [], Trainer.step
+    monkeypatch.setattr(Trainer, "step", lambda t: (held.extend(t.held), step(t)))
+    minidp.train(tuning(tmp_path, minidp.load("nequix-oam-1"), frames("Cu4", 4), ["O"], steps=1))
+    pure = [frame for frame in held[-1].between(0, 300) if set(frame.structure.numbers) == {8}]
+    assert pure and max(abs(frame.labels["stress"]).max() for frame in pure) < 50 * GPa
 
 
 @pytest.mark.parametrize("astray", [0, 1, 3])
