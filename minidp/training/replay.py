@@ -13,6 +13,7 @@ from itertools import chain, cycle, islice
 import numpy as np
 from ase import Atoms
 from ase.collections import g2
+from ase.data import chemical_symbols
 from ase.io.jsonio import decode
 
 from minidp.config import TrainingConfig
@@ -72,9 +73,10 @@ def _answers(parent: Potential, model: Potential, structures: Iterable[Atoms]) -
                 yield Frame(structure, labels, 1.0, "replay", (), (), head=head.name)
 
 
-def _is_crushed(answer: Frame) -> bool:
-    """Whether it is a pure element's crystal that is far from any real one."""
-    pure = len(set(answer.structure.numbers)) == 1
+def _is_crushed(answer: Frame, elements: set[str]) -> bool:
+    """Whether it is a pure crystal of one of these elements, and far from any real one."""
+    first, *others = set(answer.structure.numbers)
+    pure = not others and chemical_symbols[first] in elements
     return pure and np.abs(answer.labels.get("stress", 0)).max() > MOST_STRESS
 
 
@@ -120,7 +122,7 @@ def held_answers(
         effort = 1 + 2 * len(absent) ** 0.4
         made = islice(made, round(effort * STRUCTURES))
         made = (atoms for atoms in made if not absent or atoms.symbols.species() & {*absent})
-        answers = (x for x in _answers(parent, model, made) if not (absent and _is_crushed(x)))
+        answers = (x for x in _answers(parent, model, made) if not _is_crushed(x, unseen))
         share = (settings.replay or 0) * effort / len(parent.heads)
         if probes := Frames(list(islice(answers, PROBES))):
             yield Held(Dataset(probes, model.reach), answers, absent, weights, share)
@@ -129,6 +131,7 @@ def held_answers(
     own = data.get(parent.chosen_head) or data.get(None)
     present = bonded_elements(own).intersection(parent.head_elements) if own else set()
     absent = [symbol for symbol in parent.head_elements if symbol not in present]
+    unseen = {*absent} - {*train.frames.elements}  # the data's own pressures are real
     starts = _starts(parent, (own or train).frames, absent)
     if not any(_answers(parent, model, starts)):  # as when the model has moved to another charge
         return

@@ -112,6 +112,19 @@ def test_a_listed_element_is_not_held_at_crushed_lattices(tmp_path, monkeypatch)
     assert pure and max(abs(frame.labels["stress"]).max() for frame in pure) < 50 * GPa
 
 
+@needs_shared
+def test_a_head_with_no_data_is_held_at_the_datas_pressure(tmp_path, monkeypatch):
+    held, step = [], Trainer.step
+    monkeypatch.setattr(Trainer, "step", lambda t: (held.extend(t.held), step(t)))
+    dense = [cell("Cu4", seed) for seed in range(4)]
+    for atoms in dense:
+        atoms.set_cell(0.87 * atoms.cell, scale_atoms=True)
+    config = tuning(tmp_path, minidp.load("nequix-oam-1"), list(map(labelled, dense)), steps=1)
+    config["data"]["head"] = "emt"
+    minidp.train(config)
+    assert max(abs(frame.labels["stress"]).max() for frame in held[-1].probes.frames) > 100 * GPa
+
+
 @pytest.mark.parametrize("astray", [0, 1, 3])
 def test_held_elements_lose_their_drift_and_gain_no_other_error(tmp_path, parent, astray):
     cells = [cell(formula, seed) for seed, formula in enumerate(["Ni4", "NiCu3", "Cu4"] * 5)]
