@@ -86,6 +86,7 @@ class Frames:
         return {head: self.select(which) for head, which in self.heads.items()}
 
     def has(self, label: str) -> bool:
+        # The first frame usually has it, which spares the pass.
         return bool(self) and (label in self[0].labels or label in self._contents[1])
 
     def select(self, which: np.ndarray) -> "Frames":

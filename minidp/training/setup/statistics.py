@@ -125,7 +125,6 @@ class Statistics:
             if frame.forces is not None:
                 squares += np.vdot(frame.forces, frame.forces)
                 components += frame.forces.size
-        self.elements = [symbol for symbol in frames.elements if symbol != "X"]
         self.parameter_mean, self.parameter_spread = mean, np.sqrt(scatter / len(frames))
         self.rms_force = float(np.sqrt(squares / components)) if components else 1.0
 
@@ -168,7 +167,7 @@ def choose_architecture(
         atoms, edges = atoms + len(found.counts), edges + len(found.indices)
         shortest.append(found.lengths[np.diff(found.owners, prepend=-1) > 0])
     defaults = {
-        "elements": statistics.elements,
+        "elements": [symbol for symbol in data.frames.elements if symbol != "X"],
         "cutoff": data.reach.cutoff,
         "edge_norm": max(1.0, edges / atoms),
         # Relaxed structures have no forces, and a few extreme ones would set the scale for all.
